@@ -1,0 +1,169 @@
+"""What a solver may ask of a processor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpupca.sources.base import Source
+from gpupca.sources.centred import Centred
+
+# An array of the backend's namespace `xp`.
+Array = Any
+# Gets a block of B and the rows of B that it holds. The block is scratch space: the function
+# may overwrite it and must not keep it. It may run on several threads at once.
+BlockFunction = Callable[[Array, slice], Any]
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The rough figures from which the planner compares plans."""
+
+    backend: str
+    free_bytes: int
+    buffer_bytes: int  # the most that a pass takes for its blocks
+    # Multiply-adds a second for each arithmetic on offer: "float64", "float32", at most one of
+    # "int16" and "float16", and "sparse" if the scatter can work on the stored values alone.
+    rates: Mapping[str, float]
+    read_rate: float  # bytes a second, from the backend's own memory
+    upload_rate: float  # bytes a second, from the host
+    eigh_rate: float  # a full eigendecomposition takes order³ / eigh_rate ...
+    eigh_latency: float  # ... + order * eigh_latency seconds
+    step_latency: float  # the fixed seconds of one Krylov step
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How far a computed scatter BᵀB may lie from the exact one.
+
+    Along a unit vector v with v·BᵀB·v = λ, the error is at most about `relative`·λ plus
+    Σ v²·`bias`, plus a random part with deviation 2·sqrt(λ·Σ v²·`grain`).
+    """
+
+    relative: float
+    bias: np.ndarray  # by column: accumulated rounding, and the summed variance of the dither
+    grain: np.ndarray  # by column: the largest variance that dithering gave one cell
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """One pass over B. A NaN, an infinity or an overflow shows as non-finite `squares`."""
+
+    matrix: Array  # BᵀB, float64 and symmetric, on the backend; the caller may overwrite it
+    sums: np.ndarray  # Bᵀ·root_weights from the unrounded values; unused if B is transposed
+    squares: np.ndarray  # the diagonal of BᵀB from the unrounded values
+    rounding: Rounding
+
+
+def float_rounding(squares: np.ndarray, rows: int, dtype: np.dtype) -> Rounding:
+    """The error of BLAS products over blocks of a few thousand rows, summed in float64."""
+    info = np.finfo(dtype)
+    eps, underflow = float(info.eps), rows * float(info.tiny)
+    return Rounding(32 * eps, 4 * eps * squares + underflow, np.zeros_like(squares))
+
+
+def add(total: Any, part: Any) -> Any:
+    """Sum arrays or tuples of arrays in float64. `total` starts as None and is overwritten."""
+    if isinstance(part, tuple):
+        return tuple(map(add, total or [None] * len(part), part))
+    if total is None:
+        return part.astype(np.float64)
+    total += part
+    return total
+
+
+class Backend(ABC):
+    """Arrays, passes over the data and small factorisations. Use it inside `activate()`."""
+
+    name: str
+    xp: Any
+
+    @abstractmethod
+    def hardware(self) -> Hardware: ...
+
+    @abstractmethod
+    def activate(self) -> AbstractContextManager[Any]:
+        """Take the device or the threads for one call, and leave all as it was found."""
+
+    def dense_work(self, order: int) -> AbstractContextManager[Any]:
+        """Say that the dense algebra inside is on matrices of about this order."""
+        return nullcontext()
+
+    @abstractmethod
+    def asarray(self, array: Any, dtype: Any = None) -> Array:
+        """A host or backend array on the backend, copied only if need be."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> np.ndarray:
+        """A host or backend array, or a slab of any source, as a dense NumPy array."""
+
+    def keep(self, source: Source) -> Source:
+        """The same values, for a caller that will read them more than once."""
+        return source
+
+    @abstractmethod
+    def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        """An array for `map` or `project` to fill, where the user's own data lies."""
+
+    @abstractmethod
+    def fold(
+        self,
+        data: Centred,
+        function: BlockFunction,
+        dtype: np.dtype,
+        *,
+        combine: Callable[[Any, Any], Any] = add,
+        max_rows: int | None = None,
+        implicit: bool = False,
+    ) -> Any:
+        """Combine `function` over the blocks of B in a fixed order, starting from None.
+
+        `combine` must also accept one of its own results as `part`. `max_rows` bounds the blocks
+        of a function that needs much memory for each row. With `implicit`, sparse data may come
+        as a `SparseBlock`, which has only `@` and `.T @`.
+        """
+
+    @abstractmethod
+    def map(
+        self,
+        data: Centred,
+        function: BlockFunction,
+        dtype: np.dtype,
+        out: Any,
+        *,
+        max_rows: int | None = None,
+        implicit: bool = False,
+    ) -> bool:
+        """Set out[rows] to `function` of each block. Returns whether all results were finite.
+
+        `out` is a NumPy or a backend array, of any float type and layout.
+        """
+
+    @abstractmethod
+    def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
+        """Bᵀ·root_weights and the diagonal of BᵀB, in float64 arithmetic. B is not transposed."""
+
+    @abstractmethod
+    def scatter(self, data: Centred, arithmetic: str) -> Scatter:
+        """BᵀB in one pass, in one of the arithmetics of `Hardware.rates`."""
+
+    def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
+        """Set `out` to B @ axes, computed in the dtype of `axes`. Returns whether it is finite."""
+        return self.map(data, lambda block, _: block @ axes, axes.dtype, out, implicit=implicit)
+
+    def normal_product(self, data: Centred, vectors: Array, *, implicit: bool = False) -> Array:
+        """Bᵀ(B @ vectors) as float64, computed in the dtype of `vectors`, in one pass."""
+        return self.fold(
+            data, lambda block, _: block.T @ (block @ vectors), vectors.dtype, implicit=implicit
+        )
+
+    def eigh(self, matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
+        """Eigenvalues (host, descending) and eigenvectors (columns) of a symmetric float64
+        matrix: all of them, or at least the `count` largest."""
+        values, vectors = self.xp.linalg.eigh(matrix)
+        return self.to_host(values)[::-1], vectors[:, ::-1]

@@ -1,0 +1,62 @@
+"""The one shape in which backends see a user's data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+# A 2-D piece of a source, in the source's dtype and on its device: a dense array with any
+# strides, or a CSR matrix with sorted indices and no duplicates. Never written to.
+Slab = Any
+
+# The most that a source allocates for one slab. A view of the user's memory may be larger.
+SLAB_BYTES = 48 << 20
+SAMPLE_ROWS = 256
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """float32 for the types that it holds exactly, else float64."""
+    narrow = dtype.itemsize <= 2 or (dtype.kind == "f" and dtype.itemsize == 4)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+class Source(ABC):
+    """A matrix of real numbers that can be read many times, a slab at a time.
+
+    Building one checks the container, shape and type, and reads no values. NaN and infinity
+    are found by the passes, which read every value anyway.
+    """
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    device: int | None = None  # the CUDA device that holds the values
+    stored: int | None = None  # the count of stored values, if sparse
+    labels: tuple[Hashable, ...] | None = None  # a frame's column labels
+    in_memory: bool = False  # dense slabs are views, so reading any rows is free
+
+    @abstractmethod
+    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+        """The given rows and columns. Only sources in memory are asked for steps above 1."""
+
+    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
+        """The matrix or its transpose from top to bottom, as (first row, slab) pairs."""
+        length, width = self.shape[::-1] if transposed else self.shape
+        if not self.in_memory:
+            max_rows = min(max_rows, max(1, SLAB_BYTES // (width * self.dtype.itemsize)))
+        for start in range(0, length, max_rows):
+            span = slice(start, min(length, start + max_rows))
+            yield start, self.read(slice(None), span).T if transposed else self.read(span)
+
+    def sample_rows(self) -> slice:
+        """A few rows that are cheap to read, from which to guess the mean."""
+        n, d = self.shape
+        count = min(n, SAMPLE_ROWS, max(1, SLAB_BYTES // (32 * d)))
+        return slice(0, n, -(-n // count)) if self.in_memory else slice(0, count)
+
+    def wrap(self, result: Any) -> Any:
+        """A NumPy or CuPy result, in the kind of container that the user's data came in."""
+        return result
+
+    def column_name(self, index: int) -> str:
+        return f"column {index if self.labels is None else repr(self.labels[index])}"

@@ -1,0 +1,1 @@
+"""numba and CUDA kernels. Only the backends import them."""

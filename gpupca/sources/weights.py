@@ -1,0 +1,36 @@
+"""Sample weights, which count as repeats of their rows."""
+
+from typing import Any
+
+import numpy as np
+
+
+def check_weights(weights: Any, n: int) -> np.ndarray | None:
+    """One finite, non-negative float64 for each of `n` rows, on the host. Not to be written to."""
+    if weights is None:
+        return None
+    if np.ma.is_masked(weights):
+        raise ValueError("sample_weight has masked cells. Fill them with 0 to leave the rows out.")
+    if hasattr(weights, "detach"):  # torch
+        weights = weights.detach().cpu().double()
+    elif hasattr(weights, "__cuda_array_interface__"):  # CuPy
+        weights = weights.get()
+    values = np.asarray(weights)
+    if values.dtype.kind in "cSUmM":
+        raise ValueError(f"sample_weight must hold real numbers, but its dtype is {values.dtype}.")
+    values = values.astype(np.float64, copy=False)
+    if values.ndim == 0:
+        values = np.full(n, values)
+    if values.shape != (n,):
+        raise ValueError(
+            f"sample_weight has shape {values.shape}, but X has {n} rows: expected shape ({n},)."
+        )
+    lowest, highest = values.min(), values.max()
+    if not (lowest >= 0 and highest < np.inf):
+        row = int(np.argmin(np.isfinite(values) & (values >= 0)))
+        raise ValueError(
+            f"sample_weight must be finite and non-negative, but row {row} has {values[row]}."
+        )
+    if highest == 0:
+        raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
+    return np.ascontiguousarray(values)

@@ -1,0 +1,144 @@
+"""BLAS's thread count, shared fairly between the fits of one process.
+
+A pass runs one single-threaded BLAS call on each lane; a large factorisation wants BLAS's own
+threads. Most libraries keep one count for the whole process, and their bits depend on it. So
+callers that want the same mode run together, and the two modes take turns.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Literal
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that threadpoolctl finds it)
+from threadpoolctl import LibController, ThreadpoolController
+
+# One thread, the count that the user set, or None for a caller that needs neither.
+Mode = Literal["single", "users"] | None
+
+# A holder may be waiting for the very thread that waits here, through the user's own code.
+# After this long the waiter goes on with the count as it is, which can change only last bits.
+PATIENCE_SECONDS = 20.0
+
+
+@cache
+def _libraries() -> tuple[list[LibController], list[LibController]]:
+    """The BLAS libraries with one count for the process, and those with one for each thread."""
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    local = [
+        library
+        for library in found
+        if library.info(debugging_info=True)["thread_limit_scope"] == "current_thread"
+    ]
+    return [library for library in found if library not in local], local
+
+
+class _Limit:
+    """Holds some libraries to one thread. Both steps are safe to repeat after an interrupt."""
+
+    def __init__(self) -> None:
+        self.saved: dict[LibController, int] = {}
+
+    def impose(self, libraries: list[LibController]) -> None:
+        for library in libraries:
+            if library not in self.saved:
+                self.saved[library] = library.get_num_threads()
+                library.set_num_threads(1)
+
+    def lift(self) -> None:
+        for library, count in self.saved.items():
+            library.set_num_threads(count)
+        self.saved = {}
+
+
+class _Caller(threading.local):
+    def __init__(self) -> None:
+        self.mode: Mode = None
+        self.in_lane = False
+        self.limit = _Limit()
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.holders: dict[int, Mode] = {}
+        self.queue: dict[int, Mode] = {}  # in order of arrival
+        self.limit = _Limit()
+
+    def switch(self, mode: Mode) -> None:
+        me = threading.get_ident()
+        with self.changed:
+            process_wide, per_thread = _libraries()
+            self.holders.pop(me, None)
+            caller.mode = None
+            if not self.holders:
+                self.limit.lift()
+            caller.limit.lift()
+            if self.queue:
+                self.changed.notify_all()
+            if mode is None or ((self.holders or self.queue) and not self._wait(me, mode)):
+                return
+            self.holders[me] = caller.mode = mode
+            if mode == "single":
+                self.limit.impose(process_wide)
+                caller.limit.impose(per_thread)
+
+    def _wait(self, me: int, mode: Mode) -> bool:
+        def my_turn() -> bool:
+            ahead = list(self.queue.values())[: list(self.queue).index(me)]
+            return all(other == mode for other in (*self.holders.values(), *ahead))
+
+        try:
+            self.queue[me] = mode
+            return self.changed.wait_for(my_turn, PATIENCE_SECONDS)
+        finally:
+            self.queue.pop(me, None)
+            self.changed.notify_all()
+
+
+caller, _gate = _Caller(), _Gate()
+
+
+def _forget_other_threads() -> None:
+    global _gate
+    _gate.limit.lift()
+    _gate = _Gate()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
+
+
+@contextmanager
+def blas_mode(mode: Mode) -> Iterator[None]:
+    """Hold `mode` inside. A lane keeps the mode of its pass, which its neighbours rely on."""
+    before = caller.mode
+    if mode == before or caller.in_lane:
+        yield
+        return
+    try:
+        _gate.switch(mode)
+        yield
+    finally:
+        try:
+            _gate.switch(before)
+        except KeyboardInterrupt:
+            _gate.switch(before)
+            raise
+
+
+def limit_own_thread() -> None:
+    """For a pool's worker: libraries with a count for each thread stay at one for good."""
+    caller.limit.impose(_libraries()[1])
+
+
+def allowed_threads() -> int:
+    """The cores that this thread may use, within the limit that the user set on BLAS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with _gate.changed:
+        saved = _gate.limit.saved | caller.limit.saved
+        process_wide, per_thread = _libraries()
+        limits = [saved.get(one) or one.get_num_threads() for one in process_wide + per_thread]
+    return max(1, min([cores or 1, *limits]))

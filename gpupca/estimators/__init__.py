@@ -1,0 +1,1 @@
+"""Parameters, fitted attributes and docstrings. The numerics are in `gpupca.solvers`."""

@@ -1,0 +1,90 @@
+"""What every estimator does around its solver: read the input, pick a backend, fail cleanly."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpupca import progress
+from gpupca.backends.base import Backend
+from gpupca.dispatch import choose_backend
+from gpupca.estimators.parameters import check_choice
+from gpupca.sources import as_source
+from gpupca.sources.base import Source
+
+
+class Estimator(BaseEstimator):
+    backend: str
+    n_features_in_: int
+    _accepts_missing = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._accepts_missing
+        if tags.transformer_tags is not None:
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @contextmanager
+    def _fitting(self, X: Any) -> Iterator[Source]:
+        """The training data. If the block fails or is interrupted, nothing has changed."""
+        before = dict(self.__dict__)
+        try:
+            source = as_source(X, allow_missing=self._accepts_missing)
+            self._record_columns(X, source)
+            with self._progress("fit"):
+                yield source
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+
+    def _source(self, X: Any) -> Source:
+        """Data for a fitted model, checked to have the training data's columns."""
+        if "n_features_in_" not in self.__dict__:
+            check_is_fitted(self, "n_features_in_")
+        source = as_source(X, allow_missing=self._accepts_missing)
+        if (
+            source.labels is not None
+            or source.shape[1] != self.n_features_in_
+            or "feature_names_in_" in self.__dict__
+        ):
+            self._check_columns(X, source)
+        return source
+
+    def _backend(self, source: Source, multiply_adds: float) -> Backend:
+        return choose_backend(self.backend, source, multiply_adds)
+
+    def _progress(self, action: str) -> AbstractContextManager[None]:
+        setting = getattr(self, "progress", "auto")
+        check_choice("progress", setting, ("auto", True, False))
+        return progress.shown(setting, f"{type(self).__name__}.{action}")
+
+    def _record_columns(self, X: Any, source: Source) -> None:
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_features_in_ = source.shape[1]
+        self._labels = None
+        if source.labels is not None:
+            validate_data(self, X, skip_check_array=True)
+            # scikit-learn tracks only labels that are text, but numbers can be reordered too.
+            if "feature_names_in_" not in self.__dict__:
+                self._labels = np.array([str(label) for label in source.labels])
+
+    def _check_columns(self, X: Any, source: Source) -> None:
+        validate_data(
+            self, source if source.labels is None else X, skip_check_array=True, reset=False
+        )
+        if source.labels is None or self._labels is None:
+            return
+        fitted = {label: place for place, label in enumerate(self._labels)}
+        for place, label in enumerate(map(str, source.labels)):
+            if label != self._labels[place] and label in fitted:
+                raise ValueError(
+                    f"Column {label} is at position {place}, but was at {fitted[label]} in fit. "
+                    "Put the columns in the same order as in fit."
+                )

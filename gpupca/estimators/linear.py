@@ -1,0 +1,185 @@
+"""The fitted attributes and methods of every estimator that ends in orthonormal components."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpupca.backends.base import FLOAT64, Backend
+from gpupca.backends.cpu import CpuBackend
+from gpupca.dispatch import resolve
+from gpupca.estimators.base import Estimator
+from gpupca.estimators.export import sklearn_equivalent
+from gpupca.estimators.report import VarianceTable
+from gpupca.planning import require_memory
+from gpupca.solvers import projection
+from gpupca.solvers.centring import centres_implicitly
+from gpupca.solvers.decomposition import Decomposition
+from gpupca.solvers.model import LinearModel, covariance_power
+from gpupca.sources import as_source
+from gpupca.sources.base import Source, working_dtype
+from gpupca.sources.centred import Centred
+
+# Up to here, setting up a pass would take longer than the arithmetic.
+FEW_CELLS = 1 << 15
+
+
+class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    whiten = False
+
+    def _adopt(self, found: Decomposition) -> None:
+        self._model = LinearModel.of(found)
+        self.components_ = found.components.astype(found.dtype, copy=False)
+        self.explained_variance_ = found.variances
+        self.explained_variance_ratio_ = found.variances / (found.total_variance or 1.0)
+        self.singular_values_ = np.sqrt(found.variances * (found.weight - 1))
+        self.mean_ = found.mean
+        self.var_ = found.column_variances
+        self.scale_ = found.scale
+        self.noise_variance_ = self._model.noise
+        self.n_components_ = len(found.variances)
+        self.n_samples_ = found.rows or round(found.weight)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    @property
+    def loadings_(self) -> np.ndarray:
+        """Shape (n_features, n_components): each axis times its component's deviation."""
+        return self.components_.T * np.sqrt(self.explained_variance_)
+
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """The scores of each row, in `out` if given: any float array or memmap of their shape."""
+        source = self._source(X)
+        n, d = source.shape
+        if type(X) is np.ndarray and out is None and n * d <= FEW_CELLS:
+            scores = self._few_scores(source)
+            if scores is not None:
+                return scores
+        backend = self._backend(source, n * d * len(self.components_))
+        with self._progress("transform"), backend.activate():
+            return self._scores(backend, source, out)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The rows, in the input's units, that have the given scores and no residual."""
+        check_is_fitted(self)
+        scores = as_source(X)
+        (n, count), d = scores.shape, self.n_features_in_
+        if count != len(self.components_):
+            raise ValueError(
+                f"X has {count} columns, but this model has {len(self.components_)} components. "
+                "Pass scores from its transform."
+            )
+        axes = self.components_
+        if self.whiten:
+            axes = axes * np.sqrt(self.explained_variance_)[:, None]
+        if self.scale_ is not None:
+            axes = axes * self.scale_
+        axes = axes.astype(self._result_dtype(scores), copy=False)
+        backend = self._backend(scores, n * d * count)
+        with self._progress("inverse_transform"), backend.activate():
+            self._check_room(backend, scores, n * d * axes.itemsize, "Pass fewer rows at a time.")
+            return scores.wrap(projection.reconstruct(backend, scores, axes, self.mean_))
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-likelihood under probabilistic PCA, leaving out null directions."""
+        source = self._source(X)
+        (n, d), model = source.shape, self._model
+        backend = self._backend(source, 2 * n * d * len(self.components_))
+        with self._progress("score"), backend.activate():
+            out = backend.empty_result(source, (n,), self._result_dtype(source))
+            gaussian = model.gaussian(self.components_, self.explained_variance_)
+            projection.log_likelihoods(backend, self._centred(source), *gaussian, out)
+            return source.wrap(out)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+    def get_covariance(self) -> np.ndarray:
+        """The probabilistic PCA model's covariance, in the input's units."""
+        return self._covariance_power(1)
+
+    def get_precision(self) -> np.ndarray:
+        """The inverse of `get_covariance`, leaving out null directions."""
+        return self._covariance_power(-1)
+
+    def summary(self) -> VarianceTable:
+        """Each component's deviation, share of the variance and cumulative share."""
+        check_is_fitted(self)
+        return VarianceTable(np.sqrt(self.explained_variance_), self.explained_variance_ratio_)
+
+    def to_sklearn(self) -> Any:
+        """An equivalent fitted scikit-learn PCA, in a pipeline after a scaler if this scales."""
+        check_is_fitted(self)
+        return sklearn_equivalent(self, self._model.live)
+
+    def _covariance_power(self, power: int) -> np.ndarray:
+        check_is_fitted(self)
+        gaussian = self._model.gaussian(self.components_, self.explained_variance_)
+        size = 16 * self.n_features_in_**2
+        require_memory(size, CpuBackend().hardware(), "The matrix", "Use components_ instead.")
+        return covariance_power(*gaussian, self.scale_, power)
+
+    def _result_dtype(self, source: Source) -> np.dtype:
+        return np.promote_types(working_dtype(source.dtype), self.components_.dtype)
+
+    def _centred(self, source: Source) -> Centred:
+        return Centred(source, self.mean_, factor=None if self.scale_ is None else 1 / self.scale_)
+
+    def _axes(self) -> np.ndarray:
+        """Columns that take centred and scaled rows to scores."""
+        if not self.whiten:
+            return self.components_.T
+        return self._model.whitening_axes(self.components_, self.explained_variance_)
+
+    def _few_scores(self, source: Source) -> np.ndarray | None:
+        """None where the usual pass must take over."""
+        if resolve(self.backend) == "cuda":
+            return None
+        rows, dtype = source.read(slice(None)), self._result_dtype(source)
+        return projection.project_few(rows, self.mean_, self.scale_, self._axes(), dtype)
+
+    def _scores(
+        self, backend: Backend, source: Source, out: Any, kept: Source | None = None
+    ) -> Any:
+        """`kept` is the backend's own copy of `source`, if it has one."""
+        shape, dtype = (source.shape[0], len(self.components_)), self._result_dtype(source)
+        if out is None:
+            size = shape[0] * shape[1] * dtype.itemsize
+            self._check_room(backend, source, size, "Pass a memmap as out=.")
+            scores = backend.empty_result(source, shape, dtype)
+        else:
+            scores = _checked_out(out, shape, source, backend)
+        data = self._centred(kept or source)
+        implicit = centres_implicitly(data, self._model.total_variance, dtype)
+        arithmetic = FLOAT64 if implicit or (self.whiten and self._model.steep) else dtype
+        projection.project(backend, data, self._axes(), arithmetic, scores, implicit=implicit)
+        return source.wrap(scores) if out is None else out
+
+    def _check_room(self, backend: Backend, source: Source, size: int, remedy: str) -> None:
+        if size > 1 << 26:
+            holder = CpuBackend() if source.device is None else backend
+            require_memory(size, holder.hardware(), "The result", remedy)
+
+
+def _checked_out(out: Any, shape: tuple[int, int], source: Source, backend: Backend) -> Any:
+    if not isinstance(out, np.ndarray | backend.xp.ndarray):
+        raise TypeError(
+            "out must be a NumPy array or memmap, or with the CUDA backend a CuPy array, "
+            f"not {type(out).__name__}."
+        )
+    if out.shape != shape or out.dtype.kind != "f":
+        raise ValueError(
+            f"out must be a float array of shape {shape}, not {out.dtype} of shape {out.shape}."
+        )
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only. Open it for writing, with mode 'r+' or 'w+'.")
+    if source.in_memory:
+        values, xp = source.read(slice(None)), backend.xp if source.device is not None else np
+        same_kind = isinstance(values, xp.ndarray) and isinstance(out, xp.ndarray)
+        if same_kind and xp.may_share_memory(values, out):
+            raise ValueError("out overlaps X, which is never changed. Pass a separate array.")
+    return out

@@ -1,0 +1,58 @@
+"""Checks of constructor parameters, which scikit-learn leaves until `fit`."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gpupca.solvers.selection import Selection
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not (isinstance(value, str | bool | np.bool_ | None) and value in choices):
+        options = ", ".join(map(repr, choices))
+        raise ValueError(f"The {name!r} parameter must be one of {options}, not {value!r}.")
+
+
+def check_selection(n_components: Any, shape: tuple[int, int]) -> Selection:
+    """`n_components` as a plain int, float, string or None."""
+    if n_components is None or (
+        isinstance(n_components, str) and n_components in ("mle", "parallel")
+    ):
+        return n_components
+    if isinstance(n_components, Integral) and not isinstance(n_components, bool):
+        if 0 <= int(n_components) <= min(shape):
+            return int(n_components)
+        raise ValueError(
+            f"n_components={n_components} must be between 0 and min(n_samples, n_features)="
+            f"{min(shape)}, with n_samples={shape[0]} and n_features={shape[1]}."
+        )
+    if isinstance(n_components, Real) and 0 < float(n_components) < 1:
+        return float(n_components)
+    raise ValueError(
+        "The 'n_components' parameter must be an integer count, a fraction of the variance "
+        f"strictly between 0 and 1, 'mle', 'parallel' or None, not {n_components!r}."
+    )
+
+
+def check_enough_rows(rows: int, weights: np.ndarray | None = None) -> None:
+    if rows < 2:
+        raise ValueError("X has 1 sample, and a variance needs at least 2. Pass more rows.")
+    if weights is not None and weights.sum() <= 1:
+        raise ValueError(
+            f"sample_weight sums to {weights.sum():g}. Weights count as repeats of a row, so a "
+            "variance needs a sum above 1: rescale them, for example to a mean of 1."
+        )
+
+
+def seed_from(random_state: Any) -> int:
+    """None means a fixed seed, so that a fit repeats by default."""
+    if random_state is None:
+        return 0
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(check_random_state(random_state).randint(2**31 - 1))

@@ -1,0 +1,126 @@
+"""Principal component analysis."""
+
+from typing import Any, Self
+
+from gpupca.backends.base import Backend
+from gpupca.estimators.linear import LinearProjection
+from gpupca.estimators.parameters import (
+    check_choice,
+    check_enough_rows,
+    check_selection,
+    seed_from,
+)
+from gpupca.fitting import decompose
+from gpupca.planning import SOLVERS, fit_multiply_adds
+from gpupca.sources.base import Source
+from gpupca.sources.weights import check_weights
+
+
+class PCA(LinearProjection):
+    """Principal component analysis that agrees with a float64 SVD of the centred data.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle", "parallel" or None
+        A count; a fraction of the variance to exceed; Minka's rule; Horn's parallel analysis;
+        or None for min(n_samples, n_features).
+    center : bool
+        Whether to subtract the mean. The divisor is n − 1 either way.
+    scale : bool or "robust"
+        Divide each column by its deviation (ddof 1) or by its interquartile range.
+    whiten : bool
+        Give the scores unit variance. Null directions score 0.
+    svd_solver : "auto", "covariance_eigh", "full", "randomized" or "arpack"
+        The last two both mean block Krylov. Every solver keeps the accuracy promise.
+    backend : "auto", "cpu" or "cuda"
+    progress : "auto" or bool
+        "auto" shows a bar after two seconds, in a terminal or a notebook.
+    random_state : int, RandomState or None
+        Seeds the Krylov start and "parallel". None is a fixed seed.
+    copy, tol, iterated_power, n_oversamples, power_iteration_normalizer
+        Accepted for scikit-learn scripts, and without effect.
+
+    Attributes
+    ----------
+    components_ : (n_components_, n_features_in_) orthonormal rows
+    explained_variance_, explained_variance_ratio_, singular_values_ : (n_components_,)
+    mean_, var_ : (n_features_in_,) in the input's units
+    scale_ : (n_features_in_,) divisors, or None without scaling
+    loadings_ : (n_features_in_, n_components_)
+    noise_variance_ : the mean variance of the components left out
+    n_components_, n_samples_, n_features_in_, feature_names_in_
+    plan_ : the backend, solver, arithmetic and passes that the fit took, and why
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        center: bool = True,
+        scale: bool | str = False,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        backend: str = "auto",
+        progress: bool | str = "auto",
+        random_state: Any = None,
+        copy: bool = True,
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.center = center
+        self.scale = scale
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.backend = backend
+        self.progress = progress
+        self.random_state = random_state
+        self.copy = copy
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to the rows of X. A row's weight counts as that many repeats of it."""
+        with self._fitting(X) as source:
+            backend = self._fit_backend(source)
+            with backend.activate():
+                self._fit(backend, source, sample_weight)
+        return self
+
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: Any = None, out: Any = None
+    ) -> Any:
+        """`fit`, then `transform`. Host data that fits on the GPU is uploaded once."""
+        with self._fitting(X) as source:
+            backend = self._fit_backend(source)
+            with backend.activate():
+                kept = backend.keep(source)
+                self._fit(backend, kept, sample_weight)
+                return self._scores(backend, source, out, kept)
+
+    def _fit_backend(self, source: Source) -> Backend:
+        for name in ("center", "whiten"):
+            check_choice(name, getattr(self, name), (True, False))
+        check_choice("scale", self.scale, (True, False, "robust"))
+        check_choice("svd_solver", self.svd_solver, SOLVERS)
+        selection = check_selection(self.n_components, source.shape)
+        return self._backend(source, fit_multiply_adds(*source.shape, selection))
+
+    def _fit(self, backend: Backend, source: Source, sample_weight: Any) -> None:
+        weights = check_weights(sample_weight, source.shape[0])
+        check_enough_rows(source.shape[0], weights)
+        found, self.plan_ = decompose(
+            backend,
+            source,
+            check_selection(self.n_components, source.shape),
+            center=bool(self.center),
+            scale=self.scale,
+            weights=weights,
+            solver=self.svd_solver,
+            seed=seed_from(self.random_state),
+        )
+        self._adopt(found)

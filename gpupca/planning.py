@@ -1,0 +1,202 @@
+"""Chooses the solver and the arithmetic from a workload's shape and the hardware's figures.
+
+Nothing here touches data or a device, so every plan can be tested on any machine.
+"""
+
+import math
+from dataclasses import dataclass
+
+from gpupca.backends.base import FLOAT32, Hardware
+from gpupca.solvers.eigen import eigen_seconds, krylov_block
+from gpupca.solvers.iterative import FIRST_COUNT
+from gpupca.solvers.krylov import basis_capacity, expected_steps
+from gpupca.solvers.promise import Promise
+from gpupca.solvers.selection import Selection
+
+SOLVERS = ("auto", "covariance_eigh", "full", "randomized", "arpack")
+# Under this many multiply-adds, float64 takes no noticeable time and never needs a second pass.
+NEGLIGIBLE_WORK = 2e6
+# Dither averages out over the long side, so 16-bit products need it to be long.
+SHORTEST_DITHERED = 4096
+# Under this many cells, loading the compiled 16-bit kernels costs more than they save.
+SMALLEST_DITHERED = 1 << 21
+# Host work this short is not worth starting CUDA for.
+SHORTEST_UPLOADED_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a fit ran: an estimator's `plan_`."""
+
+    backend: str
+    solver: str
+    arithmetic: str
+    passes: int  # over the data
+    state_bytes: int  # the solver's own memory, beside the block buffers
+    reason: str
+
+    def __str__(self) -> str:
+        passes = "1 pass" if self.passes == 1 else f"{self.passes} passes"
+        return (
+            f"{self.solver} on {self.backend}, {self.arithmetic}, {passes}, "
+            f"{self.state_bytes / 1e6:,.1f} MB of state: {self.reason}"
+        )
+
+
+@dataclass(frozen=True)
+class Workload:
+    rows: int
+    columns: int
+    selection: Selection
+    promise: Promise
+    data_bytes: int
+    stored: int | None = None  # if sparse
+    on_host: bool = True
+
+    @property
+    def short(self) -> int:
+        return min(self.rows, self.columns)
+
+    @property
+    def cells(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def count(self) -> int | None:
+        return max(1, self.selection) if isinstance(self.selection, int) else None
+
+
+@dataclass(frozen=True)
+class Route:
+    """One way to do a workload, and what it should cost."""
+
+    solver: str
+    arithmetic: str
+    seconds: float
+    state_bytes: int
+    block: int = 0  # Krylov vectors a pass
+    pass_seconds: float = 0.0
+
+
+def routes(work: Workload, hardware: Hardware, solver: str = "auto") -> list[Route]:
+    """The routes that fit in memory, best first. Raises MemoryError if there is none."""
+    if solver == "full":
+        options = [_svd(work, hardware)]
+    elif solver in ("randomized", "arpack"):
+        options = [_krylov(work, hardware)]
+    elif solver == "covariance_eigh" or work.selection in (None, "mle") or work.short < 64:
+        options = [_scatter(work, hardware)]
+    else:
+        options = sorted([_scatter(work, hardware), _krylov(work, hardware)], key=_seconds)
+    fitting = [route for route in options if route.state_bytes <= hardware.free_bytes]
+    if not fitting:
+        remedy = "Ask for fewer components, as a count"
+        require_memory(
+            min(route.state_bytes for route in options),
+            hardware,
+            f"PCA of {work.rows:,} x {work.columns:,} with n_components={work.selection!r}",
+            f"{remedy}." if solver == "auto" else f"{remedy}, with svd_solver='auto'.",
+        )
+    return fitting
+
+
+def require_memory(needed: int, hardware: Hardware, what: str, remedy: str) -> None:
+    if needed > hardware.free_bytes:
+        raise MemoryError(
+            f"{what} needs {needed:,} bytes ({needed / 1e9:,.1f} GB) on the {hardware.backend} "
+            f"backend, which has {hardware.free_bytes:,} free. {remedy}"
+        )
+
+
+def rough_seconds(hardware: Hardware, multiply_adds: float, data_bytes: int, dtype: str) -> float:
+    """For host data, enough to tell which processor is quicker."""
+    rate = min(hardware.read_rate, hardware.upload_rate)
+    return multiply_adds / hardware.rates[dtype] + data_bytes / rate
+
+
+def fit_multiply_adds(rows: int, columns: int, selection: Selection) -> float:
+    """Roughly the work of the best route, before a backend is chosen."""
+    short = min(rows, columns)
+    if isinstance(selection, int):
+        return rows * columns * min(short / 2, 6 * selection + 200)
+    return rows * columns * short / 2 + 10 * short**3
+
+
+def krylov_count_limit(work: Workload, hardware: Hardware) -> int:
+    """The most components that a Krylov search of open count has the memory for."""
+    count = FIRST_COUNT
+    while count < work.short and _krylov_bytes(work, 2 * count, count) <= hardware.free_bytes:
+        count *= 2
+    return count
+
+
+def _seconds(route: Route) -> float:
+    return route.seconds
+
+
+def _read_seconds(work: Workload, hardware: Hardware) -> float:
+    streamed = work.on_host and 2 * work.data_bytes > hardware.free_bytes
+    rate = min(hardware.read_rate, hardware.upload_rate) if streamed else hardware.read_rate
+    return work.data_bytes / rate
+
+
+def _result_bytes(work: Workload, count: int) -> int:
+    # The axes, their orthonormalised copy, and the copy that becomes the components.
+    return 3 * 8 * work.columns * count
+
+
+def _scatter(work: Workload, hardware: Hardware) -> Route:
+    rates, order, long = hardware.rates, work.short, max(work.rows, work.columns)
+    products = work.cells * order / 2
+    costs = {"float64": products / rates["float64"]}
+    # Centred wide data has a null direction, which only float64 can show to be null.
+    reaches_null = work.rows <= work.columns and (
+        work.selection in (None, "mle", "parallel") or work.count == work.rows
+    )
+    if work.promise.dtype == FLOAT32 and products > NEGLIGIBLE_WORK and not reaches_null:
+        dithered = long >= SHORTEST_DITHERED and work.cells >= SMALLEST_DITHERED
+        for name in ("float32", "int16", "float16") if dithered else ("float32",):
+            if name in rates:
+                costs[name] = products / rates[name]
+    if work.stored is not None and "sparse" in rates and work.cells >= SMALLEST_DITHERED:
+        # A dense product first has to fill in every cell.
+        costs = {name: cost + 8 * work.cells / hardware.read_rate for name, cost in costs.items()}
+        costs["sparse"] = work.stored**2 / long / 2 / rates["sparse"]
+    arithmetic = min(costs, key=costs.__getitem__)
+    wide = work.rows < work.columns
+    seconds = costs[arithmetic] + (3 if wide else 1) * _read_seconds(work, hardware)
+    seconds += eigen_seconds(hardware, order, work.count, work.promise)
+    # The scatter, and LAPACK's copy and workspace should all eigenvectors be needed.
+    state = 4 * 8 * order**2 + _result_bytes(work, work.count or (order if wide else 0))
+    return Route("gram" if wide else "covariance", arithmetic, seconds, state)
+
+
+def _svd(work: Workload, hardware: Hardware) -> Route:
+    state = 10 * 8 * work.short**2 + _result_bytes(work, work.count or work.short)
+    return Route("svd", "float64", 2 * work.cells * work.short / hardware.rates["float64"], state)
+
+
+def _krylov_bytes(work: Workload, count: int, block: int) -> int:
+    capacity = basis_capacity(work.short, count, block)
+    vectors = capacity + 2 * count + 6 * block
+    return 8 * (work.short * vectors + 4 * capacity**2) + _result_bytes(work, count)
+
+
+def _krylov(work: Workload, hardware: Hardware) -> Route:
+    needs_all = work.selection in (None, "mle")
+    count = work.count or (work.short if needs_all else min(work.short, FIRST_COUNT))
+    arithmetic = work.promise.dtype.name
+    per_vector = 2 * work.cells / hardware.rates[arithmetic]
+    if work.stored is not None:
+        # Sparse products are bound by memory, at about a quarter of the dense float64 rate.
+        arithmetic, per_vector = "float64", 8 * work.stored / hardware.rates["float64"]
+    per_vector += 12 * work.short * (count + 16) / hardware.rates["float64"]
+    fixed = 2 * _read_seconds(work, hardware) + hardware.step_latency
+    block = krylov_block(count, per_vector, fixed)
+    step, steps = block * per_vector + fixed, expected_steps(count, block, work.promise)
+    seconds = (steps + 1) * step + 2 * eigen_seconds(
+        hardware, int(steps * block), None, work.promise
+    )
+    if work.count is None and not needs_all:
+        seconds = math.inf  # the count may turn out to be anything, so this is a last resort
+    return Route("krylov", arithmetic, seconds, _krylov_bytes(work, count, block), block, step)

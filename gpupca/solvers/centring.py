@@ -1,0 +1,159 @@
+"""Column means and scales, and the errors for values that a pass cannot use."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
+from gpupca.sources.base import Source
+from gpupca.sources.centred import Centred
+
+# True for the deviation, or a spread for each column, where 0 falls back to the deviation.
+Scale = bool | np.ndarray
+
+# Beyond this ratio of squares about the origin to squares about the mean, measure again.
+CANCELLATION_LIMIT = 100.0
+# Variances, and the sums of them that solvers form, must stay clear of float64's limits.
+SMALLEST_VARIANCE, LARGEST_VARIANCE = 1e-280, 1e280
+
+
+@dataclass(frozen=True)
+class Columns:
+    data: Centred  # centred, scaled and weighted
+    weight: float
+    mean: np.ndarray
+    variance: np.ndarray  # in the input's units
+    scale: np.ndarray | None
+    cancelled: bool  # the origin was so far from the mean that the variances lost digits
+
+    @property
+    def scaled_variance(self) -> np.ndarray:
+        return self.variance if self.scale is None else self.variance / self.scale**2
+
+    def recentred(self) -> Centred:
+        """The unscaled data about the mean, ready to be measured again."""
+        return replace(self.data, origin=self.mean, offset=None, factor=None)
+
+
+def centres_implicitly(data: Centred, total_variance: float, dtype: np.dtype) -> bool:
+    """Whether sparse products may subtract the mean afterwards and still keep the promise."""
+    if data.source.stored is None:
+        return False
+    if data.origin is None:
+        return True
+    mean = data.origin if data.factor is None else data.origin * data.factor
+    return bool(mean @ mean <= (1e12 if dtype == FLOAT32 else 1e2) * total_variance)
+
+
+def guess_origin(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
+    """A point near the mean, which equals a constant column's value exactly."""
+    rows = source.sample_rows()
+    sample = backend.to_host(source.read(rows)).astype(np.float64)
+    if weights is None:
+        anchor, shares = sample[0].copy(), np.full(len(sample), 1 / len(sample))
+    else:
+        heaviest = int(weights.argmax())
+        anchor = backend.to_host(source.read(slice(heaviest, heaviest + 1)))[0].astype(np.float64)
+        shares = weights[rows] / (weights[rows].sum() + weights[heaviest])
+    with np.errstate(invalid="ignore", over="ignore"):
+        sample -= anchor
+        return anchor + np.einsum("i,ij->j", shares, sample)
+
+
+def first_guess(
+    backend: Backend, source: Source, center: bool, weights: np.ndarray | None
+) -> Centred:
+    return Centred(
+        source,
+        origin=guess_origin(backend, source, weights) if center else None,
+        root_weights=None if weights is None else np.sqrt(weights),
+    )
+
+
+def total_weight(source: Source, weights: np.ndarray | None) -> float:
+    return float(source.shape[0] if weights is None else weights.sum())
+
+
+def columns_from_sums(
+    data: Centred, sums: np.ndarray, squares: np.ndarray, weight: float, scale: Scale
+) -> Columns:
+    """Read a pass over unscaled `data`. Data without an origin is not centred."""
+    mean, offset, centred = np.zeros_like(sums), None, squares
+    if data.origin is not None:
+        offset = sums / weight
+        mean, centred = data.origin + offset, np.maximum(squares - sums * offset, 0)
+    variance = centred / (weight - 1)
+    divisor = None
+    if scale is not False:
+        divisor = np.where(variance > 0, np.sqrt(variance), 1.0)
+        if scale is not True:
+            divisor = np.where(scale > 0, scale, divisor)
+    factor = None if divisor is None else 1 / divisor
+    cancelled = bool((squares > CANCELLATION_LIMIT * centred).any())
+    data = Centred(data.source, data.origin, offset, factor, data.root_weights)
+    return Columns(data, weight, mean, variance, divisor, cancelled)
+
+
+def measure_columns(
+    backend: Backend,
+    source: Source,
+    *,
+    center: bool = True,
+    scale: Scale = False,
+    weights: np.ndarray | None = None,
+) -> Columns:
+    """Validate the values and measure each column in float64, nearly always in one pass."""
+    data = first_guess(backend, source, center, weights)
+    for _ in range(2):
+        sums, squares = backend.column_sums(data)
+        check_range(backend, data, squares, each=scale is not False)
+        columns = columns_from_sums(data, sums, squares, total_weight(source, weights), scale)
+        if not columns.cancelled:
+            break
+        data = columns.recentred()
+    return columns
+
+
+def check_range(backend: Backend, data: Centred, squares: np.ndarray, each: bool = False) -> None:
+    """Refuse data whose float64 `squares` are not finite, or too extreme to work with.
+
+    Tiny columns matter only where all are tiny, or where `each` is to be scaled up.
+    """
+    source = data.source
+    if not squares.max() < LARGEST_VARIANCE:
+        refuse_non_finite(backend, source)
+        name = source.column_name(int(np.argmin(squares < LARGEST_VARIANCE)))
+        raise ValueError(
+            f"The values in {name} are too large: their variance is beyond what float64 can "
+            "work with. Divide the data by a constant first."
+        )
+    tiny = squares < SMALLEST_VARIANCE
+    if tiny.any() if each else tiny.all():
+        xp = backend.xp
+        sizes = backend.fold(data, lambda block, _: xp.abs(block).sum(axis=0), FLOAT64)
+        lost = tiny & (backend.to_host(sizes) > 0)
+        if lost.any():
+            raise ValueError(
+                f"The values in {source.column_name(int(lost.argmax()))} are too small: their "
+                "variance is beyond what float64 can work with. Multiply the data by a "
+                "constant first."
+            )
+
+
+def refuse_non_finite(backend: Backend, source: Source) -> None:
+    """Raise an error that names the first column with a NaN or an infinity, if there is one."""
+    xp = backend.xp
+
+    def count(block: Array, _: slice) -> tuple[Array, Array]:
+        return xp.isnan(block).sum(axis=0), xp.isinf(block).sum(axis=0)
+
+    nans, infinities = map(backend.to_host, backend.fold(Centred(source), count, FLOAT64))
+    for counts, kind, remedy in (
+        (nans, "NaN", "Drop or impute them, or use ProbabilisticPCA, which accepts NaN."),
+        (infinities, "infinity", "Drop those rows or replace the values."),
+    ):
+        if counts.any():
+            raise ValueError(
+                f"Input X contains {kind} in {source.column_name(int((counts > 0).argmax()))} "
+                f"({int(counts.sum()):,} of all cells). {remedy}"
+            )

@@ -1,0 +1,66 @@
+"""Leading eigenpairs of an explicit matrix, by whichever of LAPACK and Krylov is quicker."""
+
+import numpy as np
+
+from gpupca.backends.base import Array, Backend, Hardware
+from gpupca.solvers.decomposition import Eigenpairs
+from gpupca.solvers.krylov import EXTRA, block_krylov, expected_steps
+from gpupca.solvers.promise import Promise
+
+SMALLEST_KRYLOV_ORDER = 192
+
+
+def krylov_block(count: int, seconds_per_vector: float, fixed_seconds: float) -> int:
+    """Narrow blocks need fewer products in all, wide ones fewer steps: balance the two costs."""
+    best = np.sqrt(0.4 * count * fixed_seconds / seconds_per_vector)
+    return 8 * round(min(max(best, count / 4, 12), count + EXTRA) / 8)
+
+
+def _full_seconds(hardware: Hardware, order: int) -> float:
+    return order**3 / hardware.eigh_rate + order * hardware.eigh_latency
+
+
+def _krylov_plan(
+    hardware: Hardware, order: int, count: int, promise: Promise
+) -> tuple[int, float, float]:
+    """The block width, the seconds a step, and the seconds in all."""
+    per_vector = order * (order + 12 * count) / hardware.rates["float64"]
+    fixed = 8 * order**2 / hardware.read_rate + hardware.step_latency
+    block = krylov_block(count, per_vector, fixed)
+    step, steps = block * per_vector + fixed, expected_steps(count, block, promise)
+    return block, step, steps * step + 2 * _full_seconds(hardware, int(steps * block))
+
+
+def eigen_seconds(hardware: Hardware, order: int, count: int | None, promise: Promise) -> float:
+    full = _full_seconds(hardware, order)
+    if count is None or order < SMALLEST_KRYLOV_ORDER:
+        return full
+    return min(full, _krylov_plan(hardware, order, count, promise)[2])
+
+
+def leading_eigenpairs(
+    backend: Backend, matrix: Array, count: int | None, promise: Promise
+) -> Eigenpairs:
+    """At least the `count` leading pairs (None: all) of a positive semidefinite matrix."""
+    order = len(matrix)
+    if count is not None and order >= SMALLEST_KRYLOV_ORDER:
+        hardware = backend.hardware()
+        block, step, seconds = _krylov_plan(hardware, order, count, promise)
+        # LAPACK's subset drivers take about half the time of a full decomposition.
+        direct = _full_seconds(hardware, order)
+        if seconds < direct:
+            pairs = block_krylov(
+                backend,
+                # The matrix is symmetric, and BLAS is quicker with the thin operand first.
+                lambda vectors: (vectors.T @ matrix).T,
+                order,
+                count,
+                promise,
+                block=block,
+                patience=0.5 * direct / step,
+            )
+            if pairs.converged:
+                return pairs
+    with backend.dense_work(order):
+        values, vectors = backend.eigh(matrix, count)
+    return Eigenpairs(np.maximum(values, 0), vectors)

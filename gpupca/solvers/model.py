@@ -1,0 +1,70 @@
+"""What a fitted model needs, beside its public attributes, to whiten and to give likelihoods."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32
+from gpupca.solvers.decomposition import Decomposition
+from gpupca.solvers.promise import mean_squares, null_deviation
+
+# Under this σ/σ₁, float32 rounding of the large components shows in a whitened small one.
+STEEP = 1e-3
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    live: np.ndarray  # which components are not null
+    total_variance: float
+    noise: float  # the mean variance of the directions left out
+    noise_is_live: bool
+    steep: bool
+    remainder: np.ndarray | None  # what rounding to float32 took off a steep model's components
+
+    @staticmethod
+    def of(found: Decomposition) -> "LinearModel":
+        (count, d), live = found.components.shape, found.live()
+        others = min(max(found.rows or 0, found.weight), d) - count
+        noise = float(found.unexplained / others) if others > 0 else 0.0
+        top = float(found.variances[0]) if count else noise
+        smallest = float(found.variances[live].min(initial=top))
+        noise_is_live = False
+        if noise:
+            # The directions left out hold each column in the share that the components do not.
+            kept = np.einsum("kj,kj->j", found.components, found.components)
+            squares = mean_squares(found.mean, found.column_variances, found.scale)
+            typical = np.maximum(1 - kept, 0) @ squares / (d - count)
+            noise_is_live = bool(np.sqrt(noise) > null_deviation(top, typical, found.dtype))
+        steep, remainder = smallest < STEEP**2 * top, None
+        if steep and found.dtype == FLOAT32:
+            remainder = (found.components - found.components.astype(FLOAT32)).astype(FLOAT32)
+        return LinearModel(live, found.total_variance, noise, noise_is_live, steep, remainder)
+
+    def _exact(self, components: np.ndarray) -> np.ndarray:
+        if self.remainder is None:
+            return components
+        return components.astype(np.float64) + self.remainder
+
+    def whitening_axes(self, components: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Columns that give scores of unit variance, and 0 along null directions."""
+        gains = self.live / np.sqrt(np.where(self.live, variances, 1.0))
+        return self._exact(components).T * gains
+
+    def gaussian(
+        self, components: np.ndarray, variances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """The axes, variances and noise of the probabilistic model, without null directions."""
+        noise = self.noise if self.noise_is_live else 0.0
+        return self._exact(components)[self.live], variances[self.live], noise
+
+
+def covariance_power(
+    axes: np.ndarray, variances: np.ndarray, noise: float, scale: np.ndarray | None, power: int
+) -> np.ndarray:
+    """The model's covariance (`power` 1) or precision (−1), in the input's units."""
+    rest = noise**power if noise else 0.0
+    matrix = (axes.T * (variances**power - rest)) @ axes
+    matrix[np.diag_indices_from(matrix)] += rest
+    if scale is not None:
+        matrix *= np.outer(scale**power, scale**power)
+    return matrix

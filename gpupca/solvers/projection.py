@@ -1,0 +1,100 @@
+"""Row-by-row results of a fitted model: scores, reconstructions and likelihoods."""
+
+from typing import Any
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.solvers.centring import refuse_non_finite
+from gpupca.sources.base import Source
+from gpupca.sources.centred import Centred
+
+
+def project(
+    backend: Backend,
+    data: Centred,
+    axes: np.ndarray,
+    dtype: np.dtype,
+    out: Any = None,
+    *,
+    implicit: bool = False,
+) -> Any:
+    """B @ axes, computed in `dtype`, into `out` or a new array beside the user's data."""
+    if out is None:
+        out = backend.empty_result(data.source, (data.shape[0], axes.shape[1]), dtype)
+    if axes.shape[1] == 0:
+        refuse_non_finite(backend, data.source)
+        return out
+    for arithmetic in dict.fromkeys([dtype, FLOAT64]):
+        with np.errstate(over="ignore"):
+            on_backend = backend.asarray(np.ascontiguousarray(axes, dtype=arithmetic))
+        if backend.project(data, on_backend, out, implicit=implicit):
+            return out
+        refuse_non_finite(backend, data.source)
+    raise ValueError(f"The result overflows {out.dtype}. Use float64, or rescale the data.")
+
+
+def project_few(
+    rows: np.ndarray, mean: np.ndarray, scale: np.ndarray | None, axes: np.ndarray, dtype: np.dtype
+) -> np.ndarray | None:
+    """The scores of a few host rows with no set-up, or None if they are not all finite."""
+    with np.errstate(all="ignore"):
+        centred = rows - mean
+        if scale is not None:
+            centred /= scale
+        scores = centred.astype(np.promote_types(dtype, axes.dtype), copy=False) @ axes
+        scores = scores.astype(dtype, copy=False)
+    return scores if scores.size and np.isfinite(scores).all() else None
+
+
+def reconstruct(backend: Backend, scores: Source, axes: np.ndarray, mean: np.ndarray) -> Any:
+    """scores @ axes + mean, in the dtype of `axes`."""
+    n, d = scores.shape[0], len(mean)
+    out = backend.empty_result(scores, (n, d), axes.dtype)
+    on_backend, shift = backend.asarray(axes), backend.asarray(mean.astype(axes.dtype))
+
+    def rebuild(block: Array, _: slice) -> Array:
+        rows = block @ on_backend
+        rows += shift
+        return rows
+
+    max_rows = max(16, backend.hardware().buffer_bytes // (512 * d))
+    if not backend.map(Centred(scores), rebuild, axes.dtype, out, max_rows=max_rows):
+        refuse_non_finite(backend, scores)
+    return out
+
+
+def log_likelihoods(
+    backend: Backend,
+    data: Centred,
+    components: np.ndarray,
+    variances: np.ndarray,
+    noise: float,
+    out: Any,
+) -> Any:
+    """Each row's log-density under probabilistic PCA (Tipping and Bishop, 1999).
+
+    With `noise` 0 the density is that within the span of `components`.
+    """
+    count, d = components.shape
+    spectrum = np.concatenate([variances, np.full(d - count if noise else 0, noise)])
+    constant = np.log(2 * np.pi * spectrum).sum()
+    if data.factor is not None:
+        constant -= 2 * np.log(data.factor).sum()
+    tame = len(spectrum) and 1e-20 < 1e-4 * spectrum[0] < spectrum[-1] < 1e20
+    dtype = out.dtype if tame else FLOAT64
+    axes = backend.asarray(np.ascontiguousarray(components.T, dtype=dtype))
+    precisions = backend.asarray((1 / variances).astype(dtype))
+
+    def density(block: Array, _: slice) -> Array:
+        scores = block @ axes
+        distance = (scores * scores) @ precisions
+        if noise:
+            block -= scores @ axes.T
+            block *= block
+            distance += block.sum(axis=1) / noise
+        return -0.5 * (distance + float(constant))
+
+    if not backend.map(data, density, dtype, out):
+        refuse_non_finite(backend, data.source)
+    return out

@@ -1,0 +1,52 @@
+"""Which eigenpairs of a rounded scatter matrix may break the promise."""
+
+import numpy as np
+
+from gpupca.backends.base import Backend, Scatter
+from gpupca.solvers.decomposition import Eigenpairs
+from gpupca.solvers.promise import MARGIN, Promise
+
+EIGH_ERROR = 2e-15  # of the largest eigenvalue
+DEVIATIONS = 4.0  # how far out the random part of the error is taken
+# The variance left out is no part of the promise, but the likelihood needs two digits of it.
+TAIL_RTOL = 1e-2
+
+
+def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Promise) -> np.ndarray:
+    """A flag for each of the vectors of `pairs`.
+
+    `scatter.matrix` may have been centred after the pass, as long as `squares` and `sums` still
+    describe the values that were rounded: `sums` divided by the root of the total weight.
+    """
+    rounding, vectors = scatter.rounding, pairs.vectors
+    count = vectors.shape[1]
+    values, top = pairs.values[:count], float(pairs.values[0])
+    if top == 0:
+        return np.full(count, bool(scatter.squares.any()))
+    profiles = backend.asarray(np.stack([rounding.bias, rounding.grain]) / top)
+    bias, grain = backend.to_host(profiles @ (vectors * vectors))
+    share = values / top
+    uncentred = share + backend.to_host(backend.asarray(scatter.sums) @ vectors) ** 2 / top
+    noise = 2 * np.sqrt(uncentred * grain)
+
+    # Within a cluster the noise mixes the pairs, and adds up as the root of their number.
+    ascending = pairs.values[::-1] / top
+    reach = 2 * DEVIATIONS * noise
+    crowd = ascending.searchsorted(share + reach) - ascending.searchsorted(share - reach)
+    if len(ascending) < len(vectors):
+        crowd = np.where(crowd >= min(count, 4), len(vectors), crowd)
+    error = rounding.relative * uncentred + bias + EIGH_ERROR
+    error += (DEVIATIONS + np.sqrt(2 * crowd)) * noise
+
+    trace = scatter.squares.sum() / top
+    residual = np.sqrt(trace * grain + uncentred * rounding.grain.sum() / top)
+    residual += rounding.relative * uncentred + np.sqrt(bias * rounding.bias.sum() / top)
+    return (error > MARGIN * promise.variance_error(share, 1.0)) | (
+        residual > MARGIN * promise.residual(share, 1.0)
+    )
+
+
+def tail_is_doubtful(scatter: Scatter, tail: float, top: float, promise: Promise) -> bool:
+    """Whether rounding swamps `tail`, the sum of the eigenvalues left out."""
+    error = float(scatter.rounding.bias.sum()) + EIGH_ERROR * top
+    return error > TAIL_RTOL * tail + promise.null_ratio**2 * top

@@ -1,5 +1,6 @@
 """The one shape in which backends see a user's data."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -39,14 +40,38 @@ class Source(ABC):
     def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
         """The given rows and columns. Only sources in memory are asked for steps above 1."""
 
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+        """The rows at `indices`, which is not empty and may have any order, and repeats."""
+        wanted, order = np.unique(indices, return_inverse=True)
+        parts, done = [], 0
+        while done < len(wanted):
+            first = int(wanted[done])
+            stop = int(np.searchsorted(wanted, self.slab_end(first)))
+            window = self.read(slice(first, int(wanted[stop - 1]) + 1), columns)
+            parts.append(window[wanted[done:stop] - first])
+            done = stop
+        rows = parts[0] if len(parts) == 1 else self._stack(parts)
+        return rows if np.array_equal(wanted, indices) else rows[order]
+
+    def _stack(self, slabs: list[Slab]) -> Slab:
+        if self.stored is None:
+            return np.concatenate(slabs)  # NumPy hands CuPy's arrays to CuPy
+        library = sys.modules["scipy.sparse" if self.device is None else "cupyx.scipy.sparse"]
+        return library.vstack(slabs, format="csr")
+
+    def slab_end(self, start: int, transposed: bool = False) -> int:
+        """Where the longest read within SLAB_BYTES ends, if it begins at row `start`."""
+        length, width = self.shape[::-1] if transposed else self.shape
+        return min(length, start + max(1, SLAB_BYTES // (width * self.dtype.itemsize)))
+
     def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
         """The matrix or its transpose from top to bottom, as (first row, slab) pairs."""
-        length, width = self.shape[::-1] if transposed else self.shape
-        if not self.in_memory:
-            max_rows = min(max_rows, max(1, SLAB_BYTES // (width * self.dtype.itemsize)))
-        for start in range(0, length, max_rows):
-            span = slice(start, min(length, start + max_rows))
+        start, length = 0, self.shape[transposed]
+        while start < length:
+            limit = length if self.in_memory else self.slab_end(start, transposed)
+            span = slice(start, min(limit, start + max_rows))
             yield start, self.read(slice(None), span).T if transposed else self.read(span)
+            start = span.stop
 
     def sample_rows(self) -> slice:
         """A few rows that are cheap to read, from which to guess the mean."""

@@ -1,0 +1,47 @@
+"""Arrays of other libraries, such as JAX, that speak DLPack."""
+
+from typing import Any
+
+import numpy as np
+
+from gpupca.sources.base import Slab, Source
+from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.dense import DenseSource
+
+_HOST = {1, 3}  # DLPack's codes for ordinary and for pinned memory
+_CUDA = {2, 13}  # and for device and for managed memory
+
+
+def dlpack_source(array: Any) -> Source:
+    kind, device = array.__dlpack_device__()
+    if kind in _HOST:
+        # Where both are offered, only __array__ can carry bfloat16.
+        convert = np.asarray if hasattr(array, "__array__") else np.from_dlpack
+        return DenseSource(convert(array))
+    if kind not in _CUDA:
+        raise ValueError(f"X is on a device of DLPack type {kind}. Move it to the CPU or CUDA.")
+    if not all(hasattr(array, name) for name in ("shape", "dtype", "__getitem__")):
+        raise TypeError(f"A {type(array).__name__} cannot be sliced. Pass cupy.from_dlpack(X).")
+    return ForeignCudaArray(array, device)
+
+
+class ForeignCudaArray(Source):
+    """Slabs are the library's own slices. They are kept small, since slicing may copy."""
+
+    def __init__(self, array: Any, device: int) -> None:
+        self.array, self.device = array, int(device)
+        self.dtype = slab_dtype(np.dtype(array.dtype))
+        self.shape = check_shape(array.shape)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+        return self._select(rows, columns)
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+        return self._select(indices, columns)
+
+    def _select(self, rows: slice | np.ndarray, columns: slice) -> Slab:
+        slab = self.array[rows, columns]
+        return slab if slab.dtype == self.dtype else slab.astype(self.dtype)
+
+    def wrap(self, result: Any) -> Any:
+        return result if isinstance(result, np.ndarray) else result.get()

@@ -1,0 +1,136 @@
+"""Data frames: pandas', and through Narwhals those of Polars, Arrow and others."""
+
+import sys
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpupca.sources.base import Slab, Source, working_dtype
+from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.dense import DenseSource
+
+_NAMES_SHOWN = 8
+_NUMERIC_OBJECTS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
+_FLOAT64 = np.dtype(np.float64)
+
+
+def frame_source(native: Any) -> Source:
+    """A view of the frame's memory if that is one array, else a source that gathers slabs."""
+    source = PandasSource(native) if nw.dependencies.is_pandas_dataframe(native) else None
+    gathering = source or NarwhalsSource(nw.from_native(native, eager_only=True))
+    array = gathering.view()
+    if array is None:
+        return gathering
+    dense = DenseSource(array)
+    dense.labels = gathering.labels
+    return dense
+
+
+def _common_dtype(labels: Sequence[Hashable], dtypes: Sequence[np.dtype | None]) -> np.dtype:
+    """The type that holds every column. None stands for a column that is not numeric."""
+    refused = [repr(label) for label, dtype in zip(labels, dtypes, strict=True) if dtype is None]
+    if refused:
+        names = ", ".join(refused[:_NAMES_SHOWN])
+        if len(refused) > _NAMES_SHOWN:
+            names += f" and {len(refused) - _NAMES_SHOWN} more"
+        raise ValueError(
+            f"X must hold numbers, but these columns hold strings or other values: {names}. "
+            "Drop or encode them."
+        )
+    kinds = {slab_dtype(dtype) for dtype in set(dtypes) if dtype is not None}
+    return kinds.pop() if len(kinds) == 1 else np.result_type(*map(working_dtype, kinds))
+
+
+class PandasSource(Source):
+    """Read directly: Narwhals refuses repeated labels, and turns mixed columns into objects."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.shape = frame, check_shape(frame.shape)
+        self.labels = tuple(frame.columns.tolist())
+        self.declared = frame.dtypes.tolist()
+        dtypes = [self._column_dtype(index, dtype) for index, dtype in enumerate(self.declared)]
+        self.dtype = _common_dtype(self.labels, dtypes)
+        self.plain = all(isinstance(t, np.dtype) and t.kind != "O" for t in self.declared)
+
+    def _column_dtype(self, index: int, declared: Any) -> np.dtype | None:
+        if isinstance(declared, np.dtype) and declared.kind in "biufc":
+            return declared
+        pandas = sys.modules["pandas"]
+        if isinstance(declared, pandas.CategoricalDtype):
+            numeric = declared.categories.dtype.kind in "biuf"
+            return _FLOAT64 if numeric else None
+        if declared.kind in "biuf":  # nullable, Arrow or sparse, so it may need NaN
+            values = getattr(declared, "subtype", None) or declared.numpy_dtype
+            return working_dtype(values)
+        if declared.kind == "O":
+            held = pandas.api.types.infer_dtype(self.frame.iloc[:, index], skipna=True)
+            return _FLOAT64 if held in _NUMERIC_OBJECTS else None
+        return None
+
+    def view(self) -> np.ndarray | None:
+        if not self.plain or len(set(self.declared)) > 1:
+            return None
+        # Two conversions share memory only if neither had to copy.
+        row = self.frame.iloc[:1]
+        return (
+            self.frame.to_numpy() if np.may_share_memory(row.to_numpy(), row.to_numpy()) else None
+        )
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+        return self._select(rows, columns)
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+        return self._select(indices, columns)
+
+    def _select(self, rows: slice | np.ndarray, columns: slice) -> Slab:
+        part = self.frame.iloc[:, columns].iloc[rows]
+        if self.plain:
+            return part.to_numpy(self.dtype)
+        slab = np.empty(part.shape, self.dtype, order="F")
+        for index, (_, column) in enumerate(part.items()):
+            if column.dtype == "category":  # its to_numpy cannot put NaN among integers
+                column = column.astype(self.dtype)
+            slab[:, index] = column.to_numpy(self.dtype, na_value=np.nan)
+        return slab
+
+
+class NarwhalsSource(Source):
+    def __init__(self, frame: nw.DataFrame) -> None:
+        self.frame, self.shape = frame, check_shape(frame.shape)
+        self.labels = tuple(frame.columns)
+        self.declared = frame.schema.dtypes()
+        dtypes = list(map(_numpy_dtype, self.declared))
+        self.dtype = _common_dtype(self.labels, dtypes)
+        if self.dtype.kind != "f" and any(frame.null_count().row(0)):
+            self.dtype = working_dtype(self.dtype)
+        self.uniform = all(dtype == self.dtype for dtype in dtypes) and all(
+            dtype.is_float() or self.dtype.kind != "f" for dtype in self.declared
+        )
+
+    def view(self) -> np.ndarray | None:
+        if self.uniform and self.frame.implementation.is_polars():
+            with suppress(RuntimeError):  # Polars' way of saying that it would have to copy
+                return self.frame.to_native().to_numpy(allow_copy=False)
+        return None
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+        return self._as_array(self.frame[rows, columns])
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+        return self._as_array(self.frame[:, columns][indices])
+
+    def _as_array(self, part: nw.DataFrame) -> Slab:
+        if not self.uniform:
+            part = part.select(nw.all().cast(nw.Float64 if self.dtype == _FLOAT64 else nw.Float32))
+        return np.asarray(part.to_numpy(), self.dtype)
+
+
+def _numpy_dtype(declared: Any) -> np.dtype | None:
+    if declared == nw.Boolean:
+        return np.dtype(bool)
+    if declared in (nw.Decimal, nw.Int128, nw.UInt128):
+        return _FLOAT64
+    return np.dtype(type(declared).__name__.lower()) if declared.is_numeric() else None

@@ -1,0 +1,105 @@
+"""SciPy's sparse matrices, of every format, as CSR slabs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpupca.sources import base
+from gpupca.sources.base import Slab, Source, working_dtype
+from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.sparse_layouts import LAYOUTS, Along, Layout, csr_rows, csr_view
+
+
+def slab_values() -> int:
+    """The most values, and rows, in a sparse slab. Gathering one takes about 40 bytes."""
+    return max(1, base.SLAB_BYTES // 40)
+
+
+class SparseSource(Source):
+    """Slabs have 32-bit indices where those suffice, however many values the matrix stores."""
+
+    stored: int
+
+    def __init__(self, matrix: Any) -> None:
+        self.dtype = slab_dtype(matrix.dtype)
+        if self.dtype.kind not in "biu":  # SciPy has no 16-bit floats
+            self.dtype = working_dtype(self.dtype)
+        self.shape = check_shape(matrix.shape)
+        self.matrix, self.stored = matrix, int(matrix.nnz)
+        self._layouts: dict[bool, Layout] = {}
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+        n, d = self.shape
+        (top, bottom, _), (left, right, _) = rows.indices(n), columns.indices(d)
+        if right - left == d:
+            return self._rows(top, bottom, False)
+        if bottom - top == n:
+            return self._rows(left, right, True).T.tocsr()
+        return self._rows(top, bottom, False)[:, columns]
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+        layout = self._layout(False)
+        if not isinstance(layout, Along):
+            return super().take(indices, columns)
+        rows = self._canonical(layout.take(indices))
+        return rows if columns == slice(None) else rows[:, columns]
+
+    def slab_end(self, start: int, transposed: bool = False) -> int:
+        layout, budget = self._layout(transposed), slab_values()
+        # Begin from the mean density, and halve where the rows are fuller than that.
+        height = (
+            budget if self.stored <= budget else 7 * budget * layout.length // (8 * self.stored)
+        )
+        height = max(1, min(height, budget, layout.length - start))
+        while height > 1 and layout.count(start, start + height) > budget:
+            height //= 2
+        return start + height
+
+    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
+        # Gathering has a cost for each column, so it is done for many small slabs at once.
+        start = 0
+        while start < self.shape[transposed]:
+            stop = self.slab_end(start, transposed)
+            band = self._rows(start, stop, transposed)
+            for first in range(0, stop - start, max_rows):
+                yield start + first, self._cut(band, first, min(stop - start, first + max_rows))
+            start = stop
+
+    def sample_rows(self) -> slice:
+        return slice(0, min(super().sample_rows().stop, self.slab_end(0)))
+
+    def _cut(self, band: Slab, start: int, stop: int) -> Slab:
+        return csr_rows(band, start, stop, band.shape[1])
+
+    def _layout(self, transposed: bool) -> Layout:
+        if transposed not in self._layouts:
+            self._layouts[transposed] = self._new_layout(transposed)
+        return self._layouts[transposed]
+
+    def _new_layout(self, transposed: bool) -> Layout:
+        if self.stored == 0:
+            length, width = self.shape[::-1] if transposed else self.shape
+            empty = np.zeros(0, self.dtype), np.zeros(0, np.int32), np.zeros(length + 1, np.int32)
+            return Along(csr_view(*empty, width), False, self.dtype)
+        layout = LAYOUTS[self.matrix.format][transposed](self.matrix, transposed, self.dtype)
+        if isinstance(layout, Along) or max(self.stored, layout.length) > slab_values():
+            return layout
+        # One slab holds it all, so later passes need not gather it again.
+        return Along(self._canonical(layout.read(0, layout.length)), False, self.dtype)
+
+    def _rows(self, start: int, stop: int, transposed: bool) -> Slab:
+        return self._canonical(self._layout(transposed).read(start, stop))
+
+    def _canonical(self, rows: Any) -> Slab:
+        index = np.int32 if max(*rows.shape, rows.nnz) < 2**31 else np.int64
+        slab = csr_view(
+            np.require(rows.data, self.dtype, "CA"),
+            np.require(rows.indices, index, "CA"),
+            np.require(rows.indptr, index, "CA"),
+            rows.shape[1],
+        )
+        if not slab.has_canonical_format:
+            slab = slab.copy()  # the arrays may be the user's
+            slab.sum_duplicates()
+        return slab

@@ -1,0 +1,106 @@
+"""PyTorch tensors, dense and sparse, on the host or a CUDA device."""
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from gpupca.sources.base import Slab, Source
+from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.dense import DenseSource
+from gpupca.sources.sparse import SparseSource
+
+
+def tensor_source(tensor: Any) -> Source:
+    torch = sys.modules["torch"]
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise ValueError(f"Tensors on {tensor.device} cannot be read. Move X to the CPU or CUDA.")
+    if tensor.is_nested or tensor.is_mkldnn or tensor.is_quantized:
+        raise TypeError(
+            "Nested, MKL-DNN and quantized tensors cannot be read. "
+            "Convert X with torch.cat(X.unbind()), X.to_dense() or X.dequantize()."
+        )
+    check_shape(tensor.shape)
+    slab_dtype(_numpy_dtype(tensor))
+    tensor = tensor.detach()
+    if tensor.layout == torch.strided:
+        tensor = tensor.resolve_neg()
+        return CudaTensor(tensor) if tensor.is_cuda else HostTensor(_numpy_view(tensor))
+    if tensor.dense_dim():
+        raise TypeError("Hybrid sparse tensors cannot be read. Pass X.to_dense().")
+    return HostSparseTensor(_sparse_view(tensor))
+
+
+def _numpy_dtype(tensor: Any) -> np.dtype:
+    name = str(tensor.dtype).removeprefix("torch.")
+    if tensor.is_complex():
+        return np.dtype(complex)
+    scalar = getattr(np, name, None) or getattr(ml_dtypes, name, None)
+    if scalar is None:
+        raise TypeError(f"Tensors of {tensor.dtype} cannot be read. Convert X to a float type.")
+    return np.dtype(scalar)
+
+
+def _numpy_view(tensor: Any) -> np.ndarray:
+    """The bits go across as integers, because `numpy()` refuses bfloat16 and the 8-bit floats."""
+    dtype = _numpy_dtype(tensor)
+    bits = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
+    return tensor.view(bits).numpy().view(dtype)
+
+
+def _sparse_view(tensor: Any) -> SimpleNamespace:
+    """The tensor's own arrays under SciPy's names."""
+    layout = str(tensor.layout).rpartition("_")[2]
+    if layout == "coo":  # the public accessors refuse duplicates, which we sum slab by slab
+        data, parts = _numpy_view(tensor._values()), {"coords": tuple(tensor._indices().numpy())}
+    elif layout == "bsc":
+        raise TypeError("Tensors in the BSC layout cannot be read. Pass X.to_sparse_bsr(size).")
+    else:
+        by_column = layout == "csc"
+        data = _numpy_view(tensor.values())
+        parts = {
+            "indptr": (tensor.ccol_indices() if by_column else tensor.crow_indices()).numpy(),
+            "indices": (tensor.row_indices() if by_column else tensor.col_indices()).numpy(),
+            "blocksize": data.shape[1:],
+        }
+    return SimpleNamespace(
+        format=layout,
+        shape=tuple(tensor.shape),
+        dtype=data.dtype,
+        nnz=data.size,
+        data=data,
+        **parts,
+    )
+
+
+class _GivesTensors(Source):
+    def wrap(self, result: Any) -> Any:
+        tensor = sys.modules["torch"].from_dlpack(result)
+        return tensor.to("cpu" if self.device is None else f"cuda:{self.device}")
+
+
+class HostTensor(_GivesTensors, DenseSource):
+    """Read through a NumPy view."""
+
+
+class HostSparseTensor(_GivesTensors, SparseSource):
+    """Read through NumPy views of its values and indices."""
+
+
+class CudaTensor(_GivesTensors):
+    """Slabs are slices of the tensor. Taking them by DLPack orders them after torch's stream."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor, self.shape, self.device = tensor, tuple(tensor.shape), tensor.device.index
+        self.dtype = slab_dtype(_numpy_dtype(tensor))
+        self.in_memory = self.dtype == _numpy_dtype(tensor)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+        view = self.tensor[rows, columns]
+        return view if self.in_memory else view.float()
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+        rows = self.tensor[:, columns][self.tensor.new_tensor(indices, dtype=int)]
+        return rows if self.in_memory else rows.float()

@@ -1,0 +1,80 @@
+"""Sources that show another in a different way, without copying it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpupca.sources.base import Slab, Source, working_dtype
+from gpupca.sources.checks import check_shape
+from gpupca.sources.dense import DenseSource
+from gpupca.sources.sparse import slab_values
+
+
+class RowSubset(Source):
+    """The rows of `source` picked by a mask, or by host indices in any order, repeats allowed."""
+
+    def __init__(self, source: Source, indices: Any) -> None:
+        n, d = source.shape
+        indices = np.asarray(indices)
+        if indices.dtype == bool and indices.shape == (n,):
+            indices = np.flatnonzero(indices)
+        self.shape = check_shape((indices.size, d))
+        if indices.ndim != 1 or indices.dtype.kind not in "iu":
+            raise ValueError(f"Rows are picked by a vector of integers, or a mask of length {n}.")
+        indices = indices.astype(np.int64, copy=False)
+        if indices.min() < -n or indices.max() >= n:
+            raise IndexError(f"Row indices {indices.min()} to {indices.max()} exceed {n} rows.")
+        self.source, self.indices = source, indices % n
+        self.dtype, self.device, self.labels = source.dtype, source.device, source.labels
+        if source.stored is not None:
+            self.stored = int(self._stored_before[-1])
+
+    @cached_property
+    def _stored_before(self) -> np.ndarray:
+        counts = np.empty(self.source.shape[0], np.int64)
+        for start, slab in self.source.slabs(len(counts)):
+            counts[start : start + slab.shape[0]] = np.diff(slab.indptr.tolist())
+        return np.concatenate([[0], counts[self.indices].cumsum()])
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+        return self.source.take(self.indices[rows], columns)
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+        return self.source.take(self.indices[indices], columns)
+
+    def slab_end(self, start: int, transposed: bool = False) -> int:
+        if self.stored is None:
+            return super().slab_end(start, transposed)
+        if transposed:
+            return self.source.slab_end(start, transposed)
+        limit = self._stored_before[start] + slab_values()
+        return max(start + 1, int(np.searchsorted(self._stored_before, limit, "right")) - 1)
+
+    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
+        if self.stored is None or not transposed:
+            yield from super().slabs(max_rows, transposed)
+            return
+        for start, slab in self.source.slabs(max_rows, transposed):
+            picked = slab[:, self.indices]
+            picked.sort_indices()
+            yield start, picked
+
+    def wrap(self, result: Any) -> Any:
+        return self.source.wrap(result)
+
+
+class MaskedAsNan(DenseSource):
+    """A masked array, with NaN in the masked cells whatever lies under them."""
+
+    def __init__(self, array: np.ma.MaskedArray) -> None:
+        super().__init__(array.data)
+        self.mask = np.ma.getmaskarray(array)
+        self.dtype, self.in_memory = working_dtype(self.dtype), False
+
+    def _select(self, rows: slice | np.ndarray, columns: slice) -> Slab:
+        values = self.array[rows, columns]
+        slab = np.full(values.shape, np.nan, self.dtype)
+        np.copyto(slab, values, casting="unsafe", where=~self.mask[rows, columns])
+        return slab

@@ -1,0 +1,101 @@
+"""PCA of the rows behind a summary, with no further look at them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, Backend
+from gpupca.solvers.centring import Columns, Scale, columns_from_sums
+from gpupca.solvers.decomposition import Decomposition
+from gpupca.solvers.direct import REFINE_BELOW, solve_by_scatter
+from gpupca.solvers.eigen import leading_eigenpairs
+from gpupca.solvers.job import Job
+from gpupca.solvers.promise import Promise, orient
+from gpupca.solvers.selection import Selection, select_count
+from gpupca.solvers.summary import Summary
+from gpupca.sources.centred import Centred
+from gpupca.sources.dense import DenseSource
+
+# A float64 eigendecomposition gives the sum of the rest to two digits, down to this share of λ₁.
+SMALLEST_TAIL = 1e-10
+
+# Orthonormal rows, their sums of squares, and the sum of squares that they leave, if known.
+_Axes = tuple[np.ndarray, np.ndarray, float | None]
+
+
+def solve_summary(
+    backend: Backend,
+    summary: Summary,
+    n_components: Selection,
+    *,
+    scale: Scale = False,
+    seed: int = 0,
+) -> Decomposition:
+    """The summary's weight must be above 1. None means min(rows, columns) components."""
+    d, columns = len(summary.origin), summary_columns(backend, summary, scale)
+    count = max(1, n_components) if isinstance(n_components, int) else min(summary.count, d)
+    factor = np.ones(d) if columns.scale is None else 1 / columns.scale
+    axes = None
+    if summary.matrix is not None or summary.height >= d:
+        with backend.dense_work(d):
+            axes = _by_scatter(backend, summary, factor, count)
+    components, values, tail = axes or _by_factor(backend, summary, factor, count, seed)
+    divisor = summary.weight - 1
+    found = Decomposition(
+        components,
+        values / divisor,
+        float(columns.scaled_variance.sum()),
+        summary.mean,
+        columns.variance,
+        columns.scale,
+        summary.weight,
+        summary.dtype,
+        rows=summary.count,
+        tail_variance=None if tail is None or summary.dropped is not None else tail / divisor,
+    )
+    return found.leading(select_count(backend, n_components, found, seed))
+
+
+def summary_columns(backend: Backend, summary: Summary, scale: Scale) -> Columns:
+    """The columns' variances and scales. There is no data behind the result, and no mean."""
+    squares = summary.squares(backend)
+    nothing = Centred(DenseSource(squares[None]))
+    return columns_from_sums(nothing, np.zeros_like(squares), squares, summary.weight, scale)
+
+
+def _by_scatter(backend: Backend, summary: Summary, factor: np.ndarray, count: int) -> _Axes | None:
+    """None if the spectrum is too steep to be read from its squares."""
+    matrix, on_backend = summary.scatter(backend), backend.asarray(factor)
+    matrix *= on_backend
+    matrix *= on_backend[:, None]
+    trace = float(matrix.trace())
+    pairs = leading_eigenpairs(backend, matrix, count, Promise.of(summary.dtype))
+    values = np.maximum(pairs.values, 0)
+    complete = len(values) == len(factor)
+    tail = max(0.0, float(values[count:].sum() if complete else trace - values[:count].sum()))
+    blurred_tail = count < len(factor) and tail < SMALLEST_TAIL * values[0]
+    blurred = values[count - 1] < REFINE_BELOW * values[0] and summary.dtype != FLOAT32
+    if blurred or blurred_tail:
+        return None
+    components = np.array(backend.to_host(pairs.vectors[:, :count]).T, order="C")
+    orient(components)
+    return components, values[:count], tail
+
+
+def _by_factor(
+    backend: Backend, summary: Summary, factor: np.ndarray, count: int, seed: int
+) -> _Axes:
+    """The factor's rows can be read again, so the batch solver and its refinement apply."""
+    if summary.matrix is not None:
+        with backend.dense_work(len(factor)):
+            whole = backend.to_host(summary.factor(backend))
+        summary = replace(summary, matrix=None, rows=(whole,))
+    padding = np.zeros((max(0, max(2, count) - summary.height), len(factor)))
+    rows = np.concatenate([*summary.rows, padding])
+    rows *= factor
+    source = backend.keep(DenseSource(rows))
+    job = Job(backend, source, count, False, False, None, seed, Promise.of(summary.dtype))
+    with backend.dense_work(min(rows.shape)):
+        found = solve_by_scatter(job, "float64")
+    divisor = len(rows) - 1
+    return found.components, found.variances * divisor, found.unexplained * divisor

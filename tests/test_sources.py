@@ -219,8 +219,9 @@ def test_refusals(X, error, words):
 
 def test_text_on_disk_is_refused(tmp_path):
     with h5py.File(tmp_path / "text.h5", "w") as file:
+        X = file.create_dataset("X", (2, 2), h5py.string_dtype())
         with pytest.raises(ValueError, match="must hold numbers"):
-            as_source(file.create_dataset("X", (2, 2), h5py.string_dtype()))
+            as_source(X)
 
 
 @pytest.mark.parametrize("picked", [[60], [-61], [0.5], [[1]], [], [True]])

@@ -1,5 +1,6 @@
 """SciPy's sparse matrices, of every format, as CSR slabs."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,18 +17,19 @@ def slab_values() -> int:
     return max(1, base.SLAB_BYTES // 40)
 
 
-class SparseSource(Source):
-    """Slabs have 32-bit indices where those suffice, however many values the matrix stores."""
+def end_within(stored_before: np.ndarray, start: int, budget: int) -> int:
+    """The end of the rows from `start` that store at most `budget` values. One row at least."""
+    stop = int(np.searchsorted(stored_before, stored_before[start] + budget, "right")) - 1
+    return max(start + 1, stop)
+
+
+class SparseRows(Source):
+    """A source that can give any range of its rows, or of its columns, as a CSR slab."""
 
     stored: int
 
-    def __init__(self, matrix: Any) -> None:
-        self.dtype = slab_dtype(matrix.dtype)
-        if self.dtype.kind not in "biu":  # SciPy has no 16-bit floats
-            self.dtype = working_dtype(self.dtype)
-        self.shape = check_shape(matrix.shape)
-        self.matrix, self.stored = matrix, int(matrix.nnz)
-        self._layouts: dict[bool, Layout] = {}
+    @abstractmethod
+    def _rows(self, start: int, stop: int, transposed: bool) -> Slab: ...
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
         n, d = self.shape
@@ -37,6 +39,28 @@ class SparseSource(Source):
         if bottom - top == n:
             return self._rows(left, right, True).T.tocsr()
         return self._rows(top, bottom, False)[:, columns]
+
+    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
+        start = 0
+        while start < self.shape[transposed]:
+            stop = min(start + max_rows, self.slab_end(start, transposed))
+            yield start, self._rows(start, stop, transposed)
+            start = stop
+
+    def sample_rows(self) -> slice:
+        return slice(0, min(super().sample_rows().stop, self.slab_end(0)))
+
+
+class SparseSource(SparseRows):
+    """Slabs have 32-bit indices where those suffice, however many values the matrix stores."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.dtype = slab_dtype(matrix.dtype)
+        if self.dtype.kind not in "biu":  # SciPy has no 16-bit floats
+            self.dtype = working_dtype(self.dtype)
+        self.shape = check_shape(matrix.shape)
+        self.matrix, self.stored = matrix, int(matrix.nnz)
+        self._layouts: dict[bool, Layout] = {}
 
     def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
         layout = self._layout(False)
@@ -58,19 +82,10 @@ class SparseSource(Source):
 
     def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
         # Gathering has a cost for each column, so it is done for many small slabs at once.
-        start = 0
-        while start < self.shape[transposed]:
-            stop = self.slab_end(start, transposed)
-            band = self._rows(start, stop, transposed)
-            for first in range(0, stop - start, max_rows):
-                yield start + first, self._cut(band, first, min(stop - start, first + max_rows))
-            start = stop
-
-    def sample_rows(self) -> slice:
-        return slice(0, min(super().sample_rows().stop, self.slab_end(0)))
-
-    def _cut(self, band: Slab, start: int, stop: int) -> Slab:
-        return csr_rows(band, start, stop, band.shape[1])
+        for start, band in super().slabs(self.shape[transposed], transposed):
+            height, width = band.shape
+            for first in range(0, height, max_rows):
+                yield start + first, csr_rows(band, first, min(height, first + max_rows), width)
 
     def _layout(self, transposed: bool) -> Layout:
         if transposed not in self._layouts:
@@ -94,9 +109,9 @@ class SparseSource(Source):
     def _canonical(self, rows: Any) -> Slab:
         index = np.int32 if max(*rows.shape, rows.nnz) < 2**31 else np.int64
         slab = csr_view(
-            np.require(rows.data, self.dtype, "CA"),
-            np.require(rows.indices, index, "CA"),
-            np.require(rows.indptr, index, "CA"),
+            np.require(rows.data, self.dtype, ["C", "A"]),
+            np.require(rows.indices, index, ["C", "A"]),
+            np.require(rows.indptr, index, ["C", "A"]),
             rows.shape[1],
         )
         if not slab.has_canonical_format:

@@ -53,7 +53,7 @@ class Layout(ABC):
         """These rows as CSR, perhaps unsorted, with duplicates, or on the user's own memory."""
 
     def _values(self, where: Any) -> np.ndarray:
-        return np.require(self.matrix.data[where], self.dtype, "CA")
+        return np.require(self.matrix.data[where], self.dtype, ["C", "A"])
 
     def _from_entries(self, values: np.ndarray, rows: Any, columns: Any, height: int) -> Any:
         return sparse.coo_array((values, (rows, columns)), (height, self.width)).tocsr()
@@ -101,7 +101,7 @@ class Across(Layout):
 class Coordinates(Layout):
     def __init__(self, matrix: Any, transposed: bool, dtype: np.dtype) -> None:
         super().__init__(matrix, transposed, dtype)
-        self.rows, self.columns = matrix.coords[::-1] if transposed else matrix.coords
+        self.rows, self.columns = (matrix.row, matrix.col)[:: -1 if transposed else 1]
         self.runs = SortedRuns(self.rows, self.width)
 
     def count(self, start: int, stop: int) -> int:

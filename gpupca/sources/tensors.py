@@ -10,6 +10,7 @@ import numpy as np
 from gpupca.sources.base import Slab, Source
 from gpupca.sources.checks import check_shape, slab_dtype
 from gpupca.sources.dense import DenseSource
+from gpupca.sources.device_sparse import DeviceSparse
 from gpupca.sources.sparse import SparseSource
 
 
@@ -30,7 +31,12 @@ def tensor_source(tensor: Any) -> Source:
         return CudaTensor(tensor) if tensor.is_cuda else HostTensor(_numpy_view(tensor))
     if tensor.dense_dim():
         raise TypeError("Hybrid sparse tensors cannot be read. Pass X.to_dense().")
-    return HostSparseTensor(_sparse_view(tensor))
+    matrix = _sparse_view(tensor)
+    return (
+        CudaSparseTensor(matrix, tensor.device.index)
+        if tensor.is_cuda
+        else HostSparseTensor(matrix)
+    )
 
 
 def _numpy_dtype(tensor: Any) -> np.dtype:
@@ -51,26 +57,35 @@ def _numpy_view(tensor: Any) -> np.ndarray:
 
 
 def _sparse_view(tensor: Any) -> SimpleNamespace:
-    """The tensor's own arrays under SciPy's names."""
+    """The tensor's own arrays under SciPy's names: NumPy views, or tensors if on a device."""
     layout = str(tensor.layout).rpartition("_")[2]
     if layout == "coo":  # the public accessors refuse duplicates, which we sum slab by slab
-        data, parts = _numpy_view(tensor._values()), {"coords": tuple(tensor._indices().numpy())}
-    elif layout == "bsc":
-        raise TypeError("Tensors in the BSC layout cannot be read. Pass X.to_sparse_bsr(size).")
-    else:
-        by_column = layout == "csc"
-        data = _numpy_view(tensor.values())
+        parts = {"data": tensor._values(), "row": tensor._indices()[0], "col": tensor._indices()[1]}
+    elif layout == "csc":
         parts = {
-            "indptr": (tensor.ccol_indices() if by_column else tensor.crow_indices()).numpy(),
-            "indices": (tensor.row_indices() if by_column else tensor.col_indices()).numpy(),
-            "blocksize": data.shape[1:],
+            "data": tensor.values(),
+            "indptr": tensor.ccol_indices(),
+            "indices": tensor.row_indices(),
         }
+    elif layout in ("csr", "bsr"):
+        parts = {
+            "data": tensor.values(),
+            "indptr": tensor.crow_indices(),
+            "indices": tensor.col_indices(),
+        }
+    else:
+        raise TypeError(f"Tensors in the layout {tensor.layout} cannot be read. Convert X to CSR.")
+    data = parts["data"]
+    if not tensor.is_cuda:
+        parts = {name: _numpy_view(part) for name, part in parts.items()}
+    elif _numpy_dtype(data).type.__module__ == "ml_dtypes":  # types that CuPy may not take
+        parts["data"] = data.float()
     return SimpleNamespace(
         format=layout,
         shape=tuple(tensor.shape),
-        dtype=data.dtype,
-        nnz=data.size,
-        data=data,
+        dtype=_numpy_dtype(data),
+        nnz=data.numel(),
+        blocksize=tuple(data.shape[1:]),
         **parts,
     )
 
@@ -89,6 +104,10 @@ class HostSparseTensor(_GivesTensors, SparseSource):
     """Read through NumPy views of its values and indices."""
 
 
+class CudaSparseTensor(_GivesTensors, DeviceSparse):
+    """Read through CuPy views of its values and indices."""
+
+
 class CudaTensor(_GivesTensors):
     """Slabs are slices of the tensor. Taking them by DLPack orders them after torch's stream."""
 
@@ -102,5 +121,5 @@ class CudaTensor(_GivesTensors):
         return view if self.in_memory else view.float()
 
     def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
-        rows = self.tensor[:, columns][self.tensor.new_tensor(indices, dtype=int)]
+        rows = self.tensor[:, columns][sys.modules["torch"].tensor(np.array(indices))]
         return rows if self.in_memory else rows.float()

@@ -9,7 +9,7 @@ import numpy as np
 from gpupca.sources.base import Slab, Source, working_dtype
 from gpupca.sources.checks import check_shape
 from gpupca.sources.dense import DenseSource
-from gpupca.sources.sparse import slab_values
+from gpupca.sources.sparse import end_within, slab_values
 
 
 class RowSubset(Source):
@@ -49,8 +49,7 @@ class RowSubset(Source):
             return super().slab_end(start, transposed)
         if transposed:
             return self.source.slab_end(start, transposed)
-        limit = self._stored_before[start] + slab_values()
-        return max(start + 1, int(np.searchsorted(self._stored_before, limit, "right")) - 1)
+        return end_within(self._stored_before, start, slab_values())
 
     def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
         if self.stored is None or not transposed:

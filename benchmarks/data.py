@@ -1,0 +1,120 @@
+"""Seeded matrices with a chosen shape, spectrum and dtype."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+import scipy.sparse
+from sklearn.datasets import load_digits, load_sample_image
+
+BLOCK_CELLS = 1 << 24
+
+# The deviations along the principal axes, from the axes' numbers 1, 2, ...
+SPECTRA = {
+    "power": lambda index: index**-0.5,
+    "flat": lambda index: np.linspace(1, 0.9, len(index)),
+    "steep": lambda index: np.geomspace(1, 1e-5, len(index)),
+    "deficient": lambda index: index[: max(1, len(index) // 4)] ** -0.5,
+    "low_rank": lambda index: np.ones(max(1, len(index) // 20)),
+}
+
+
+@dataclass(frozen=True)
+class Data:
+    """A recipe for a matrix. `kind` is one of SPECTRA, "digits" or "patches"."""
+
+    rows: int
+    columns: int
+    dtype: str = "float32"
+    kind: str = "power"
+    offset: float = 1.0  # the size of the column means, in deviations of a cell
+    density: float | None = None  # the filled share of a CSR matrix
+    seed: int = 0
+
+    def __str__(self) -> str:
+        words = [f"{self.rows:,} x {self.columns:,}", self.dtype]
+        words += [self.kind] if self.kind != "power" else []
+        words += [f"offset {self.offset:g}"] if self.offset > 1 else []
+        words += [f"{self.density:.0%} filled"] if self.density else []
+        return " ".join(words)
+
+    def shrunk(self) -> "Data":
+        """A matrix of the same kind that is small enough for a smoke run."""
+        return replace(
+            self,
+            rows=min(self.rows, max(self.rows // 50, 300)),
+            columns=min(self.columns, max(self.columns // 20, 100)),
+        )
+
+
+def host(array: Any) -> Any:
+    """A CuPy array or a tensor as a NumPy array; anything else as it is."""
+    library = type(array).__module__.partition(".")[0]
+    if library == "torch":
+        return array.cpu().numpy()
+    return array.get() if library in ("cupy", "cupyx") else array
+
+
+def row_blocks(rows: int, columns: int) -> Iterator[slice]:
+    step = max(1, BLOCK_CELLS // columns)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+@lru_cache(maxsize=1)  # neighbouring workloads share their matrix
+def generate(data: Data, xp: Any = np) -> Any:
+    """The matrix as an array of `xp`, or as a SciPy CSR array if it has a density."""
+    blocks = _real_blocks(data, xp) if data.kind not in SPECTRA else _gaussian_blocks(data, xp)
+    dtype = np.dtype(data.dtype)
+    if data.density:
+        return scipy.sparse.vstack([_thinned(block, data.density, dtype) for _, block in blocks])
+    X = xp.empty((data.rows, data.columns), dtype)
+    for rows, block in blocks:
+        X[rows] = _stored(block, dtype)
+    return X
+
+
+def _gaussian_blocks(data: Data, xp: Any) -> Iterator[tuple[slice, Any]]:
+    """Rows along random orthogonal axes, scaled so that a cell's deviation is 1."""
+    rng = xp.random.default_rng(data.seed)
+    working = np.float64 if data.dtype == "float64" else np.float32
+    deviations = SPECTRA[data.kind](np.arange(1.0, min(data.rows, data.columns) + 1))
+    deviations *= math.sqrt(data.columns) / np.linalg.norm(deviations)
+    axes = xp.linalg.qr(rng.standard_normal((data.columns, len(deviations)), dtype=working))[0]
+    axes *= xp.asarray(deviations, dtype=working)
+    mean = data.offset * rng.standard_normal(data.columns, dtype=working)
+    for rows in row_blocks(data.rows, data.columns):
+        block = rng.standard_normal((rows.stop - rows.start, len(deviations)), dtype=working)
+        yield rows, block @ axes.T + mean
+
+
+def _real_blocks(data: Data, xp: Any) -> Iterator[tuple[slice, Any]]:
+    """Handwritten digits or square patches of a photograph, with values from 0 to 4."""
+    if data.kind == "digits":
+        yield slice(None), xp.asarray(load_digits().data[: data.rows, : data.columns] / 4)
+        return
+    rng, side = np.random.default_rng(data.seed), math.ceil(math.sqrt(data.columns / 3))
+    image = load_sample_image("china.jpg")
+    windows = np.lib.stride_tricks.sliding_window_view(image, (side, side), axis=(0, 1))
+    for rows in row_blocks(data.rows, data.columns):
+        top, left = rng.integers(windows.shape[:2], size=(rows.stop - rows.start, 2)).T
+        yield rows, xp.asarray(windows[top, left].reshape(len(top), -1)[:, : data.columns] / 64)
+
+
+def _stored(block: Any, dtype: np.dtype) -> Any:
+    if dtype.kind == "b":
+        return block > 0.5
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        block = (20 * block + (100 if dtype.kind == "u" else 0)).round()
+        block = block.clip(limits.min, limits.max)
+    return block.astype(dtype, copy=False)
+
+
+def _thinned(block: Any, density: float, dtype: np.dtype) -> scipy.sparse.csr_array:
+    """Keeping the largest cells, not random ones, leaves the columns correlated."""
+    threshold = np.quantile(host(block[:1000]), 1 - density)
+    return scipy.sparse.csr_array(host(_stored(block, dtype) * (block > threshold)))

@@ -1,0 +1,75 @@
+"""The float64 answer, from plain LAPACK, against which a fitted PCA is judged."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+from benchmarks.data import host, row_blocks
+from benchmarks.task import Quality
+from gpupca.solvers.promise import Promise
+
+
+def dense64(values: Any) -> Any:
+    return (values.toarray() if scipy.sparse.issparse(values) else values).astype(np.float64)
+
+
+def leading_eigenvalues(matrix: Any, count: int | None) -> np.ndarray:
+    """At least `count` of a symmetric NumPy or CuPy matrix, largest first."""
+    if isinstance(matrix, np.ndarray) and count and len(matrix) > max(2500, 20 * count):
+        start = np.random.default_rng(0).standard_normal(len(matrix))
+        values = scipy.sparse.linalg.eigsh(matrix, count, v0=start, return_eigenvectors=False)
+        return np.sort(values)[::-1]
+    return host(np.linalg.eigvalsh(matrix))[::-1]
+
+
+class Reference:
+    """The centred values and their variances. NumPy's functions pass CuPy arrays on to CuPy."""
+
+    def __init__(self, values: Any, count: int | None) -> None:
+        self.values = values
+        self.promise = Promise.of(values.dtype)
+        # A second round removes what rounding left of the mean in the first.
+        self.origin = self.shift = 0.0
+        self.origin = self._mean()
+        self.shift = self._mean()
+        self.variances = self._squared_singular_values(count) / (values.shape[0] - 1)
+
+    def centred(self, rows: slice) -> Any:
+        block = dense64(self.values[rows])
+        block -= self.origin
+        block -= self.shift
+        return block
+
+    def _blocks(self) -> Iterator[Any]:
+        return map(self.centred, row_blocks(*self.values.shape))
+
+    def _mean(self) -> Any:
+        return sum(block.sum(0) for block in self._blocks()) / self.values.shape[0]
+
+    def _squared_singular_values(self, count: int | None) -> np.ndarray:
+        rows, columns = self.values.shape
+        blocks = self._blocks() if rows >= columns else iter([self.centred(slice(None)).T])
+        if self.promise.dtype == np.float32:
+            return leading_eigenvalues(sum(block.T @ block for block in blocks), count).clip(0)
+        # A scatter matrix would lose the small values that the float64 promise covers.
+        factors = np.concatenate([np.linalg.qr(block, mode="r") for block in blocks])
+        return np.linalg.svd(host(factors), compute_uv=False) ** 2
+
+    def judge(self, model: Any) -> Quality:
+        """The worst relative error of a variance, and the worst share of the promise used."""
+        got = np.asarray(host(model.explained_variance_), np.float64)
+        want, top = self.variances[: len(got)], self.variances[0]
+        axes = np.asarray(host(model.components_), np.float64).T
+        placed = np.asarray(axes, like=self.origin)
+        image = host(sum(block.T @ (block @ placed) for block in self._blocks()))
+        residuals = np.linalg.norm(image / (self.values.shape[0] - 1) - axes * got, axis=0)
+        errors = np.abs(got - want)
+        shares = [
+            errors / self.promise.variance_error(want, top),
+            residuals / self.promise.residual(want, top),
+        ]
+        live = want > self.promise.null_ratio**2 * top
+        return Quality(float((errors[live] / want[live]).max()), float(np.max(shares)))

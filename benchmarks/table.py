@@ -1,0 +1,106 @@
+"""The fixed workloads, shared by `python -m benchmarks.compare` and the asv suite."""
+
+from functools import partial
+
+from benchmarks.data import Data
+from benchmarks.pca_tasks import Apply, Fit, Stream, Watch
+from benchmarks.variant_tasks import (
+    CrossValidation,
+    Kernel,
+    Landmarks,
+    Missing,
+    Pruning,
+    Regression,
+    Robust,
+    Sparse,
+    Trimmed,
+)
+from benchmarks.workload import Workload
+
+LIBRARIES = ("scikit-learn", "faiss", "intelex")
+# faiss computes every eigenpair, in float32 only.
+WITHOUT_FAISS = ("scikit-learn", "intelex")
+GPU_TALL = ("scikit-learn on torch", "torch.pca_lowrank", "cuML's algorithm")
+GPU_LARGE = ("scikit-learn on torch, randomized", "torch.pca_lowrank")
+
+MEDIUM = Data(200_000, 256)
+Data64 = partial(Data, dtype="float64")
+LowRank = partial(Data64, kind="low_rank", offset=0)
+OnGpu = partial(Workload, container="cupy", backend="cuda")
+
+CPU_WORKLOADS = [
+    Workload("fit-32", Fit(8, against=LIBRARIES), Data(4_000_000, 32), 2),
+    Workload("fit-128", Fit(16, against=LIBRARIES), Data(1_000_000, 128), 2),
+    Workload("fit-768", Fit(64, against=LIBRARIES), Data(200_000, 768), 2),
+    Workload("transform", Apply(64), Data(200_000, 768), 1.5),
+    Workload("fit-4096", Fit(32, against=WITHOUT_FAISS), Data(20_000, 4096), 2),
+    Workload("fit-float64", Fit(16, against=WITHOUT_FAISS), Data64(500_000, 128), 1.5),
+    Workload("fit-wide", Fit(32), Data(1_000, 50_000), 2),
+    Workload("small-4", Fit(2), Data64(150, 4), 1),
+    Workload("small-30", Fit(5), Data64(500, 30), 1),
+    Workload("small-64", Fit(10), Data64(2_000, 64), 1),
+    Workload("transform-row", Apply(10, one_row=True), Data64(2_000, 64), 3),
+    Workload("monitor-row", Watch(10, one_row=True), Data64(2_000, 64), 1),
+    Workload("fit-fraction", Fit(0.95), MEDIUM, 2),
+    Workload("fit-all", Fit(None), MEDIUM, 1.5),
+    Workload("fit-transform", Fit(32, "fit_transform"), MEDIUM, 2),
+    Workload("inverse-transform", Apply(32, "inverse_transform"), MEDIUM),
+    Workload("score", Apply(32, "score"), MEDIUM),
+    Workload("monitor", Watch(32), MEDIUM),
+    Workload("input-fortran", Fit(32), MEDIUM, 2, "fortran"),
+    *(
+        Workload(f"input-{container}", Fit(32), MEDIUM, None, container)
+        for container in ("strided", "memmap", "pandas", "polars", "torch", "h5py", "zarr", "dask")
+    ),
+    Workload("input-int8", Fit(32), Data(200_000, 256, "int8"), 3),
+    Workload("input-bool", Fit(32), Data(200_000, 256, "bool")),
+    Workload("input-float16", Fit(32), Data(200_000, 256, "float16")),
+    Workload("input-bfloat16", Fit(32), Data(200_000, 256, "bfloat16"), None, "torch"),
+    Workload("input-csr", Fit(32), Data(50_000, 2048, density=0.08), 2, "csr"),
+    # The batches are scikit-learn's default: five rows for each column.
+    Workload("incremental", Stream(32, 1280), Data64(200_000, 256), 10),
+    Workload("kernel", Kernel(10), Data64(6_000, 32), 2),
+    Workload("kernel-landmarks", Landmarks(10, 1000), Data64(100_000, 32), 2),
+    Workload("sparse-pca", Sparse(10, 5), Data64(2_000, 300), 20),
+    Workload("robust", Robust(), LowRank(1_000, 1_000), 15),
+    Workload("robust-noisy", Robust(noise=0.01), LowRank(500, 500)),
+    Workload("trimmed", Trimmed(5), Data64(5_000, 30)),
+    Workload("missing", Missing(10), Data64(20_000, 200), 2),
+    Workload("pcr", Regression(30), Data64(50_000, 200)),
+    Workload("pcrcv", CrossValidation(30), Data64(50_000, 200), 200),
+    Workload("pruner", Pruning(0.5), Data64(50_000, 200)),
+]
+
+GPU_WORKLOADS = [
+    OnGpu("gpu-fit-128", Fit(16, against=GPU_TALL), Data(10_000_000, 128), 2.5),
+    OnGpu("gpu-fit-768", Fit(64, against=GPU_TALL), Data(2_000_000, 768), 3.5),
+    OnGpu("gpu-transform", Apply(64, against=GPU_TALL[:1]), Data(2_000_000, 768), 1.5),
+    OnGpu("gpu-fit-4096", Fit(64, against=GPU_TALL), Data(500_000, 4096), 6),
+    OnGpu("gpu-fit-wide", Fit(32, against=GPU_LARGE), Data(5_000, 200_000), 2.5),
+    OnGpu("gpu-fit-square", Fit(32, against=GPU_LARGE), Data(50_000, 20_000), 2.5),
+    OnGpu("gpu-fit-float64", Fit(64, against=GPU_TALL), Data64(1_000_000, 768), 1.5),
+    OnGpu(
+        "gpu-input-numpy", Fit(64, against=GPU_TALL), Data(1_000_000, 768), 3.5, container="numpy"
+    ),
+    OnGpu(
+        "gpu-input-csr",
+        Fit(64, against=("cuML's sparse algorithm",)),
+        Data(1_000_000, 2048, density=0.08),
+        4,
+    ),
+    OnGpu("gpu-input-int8", Fit(64, against=()), Data(2_000_000, 768, "int8")),
+    OnGpu("gpu-input-float16", Fit(64, against=()), Data(2_000_000, 768, "float16")),
+    OnGpu("gpu-monitor", Watch(64), Data(1_000_000, 768)),
+    OnGpu("gpu-incremental", Stream(64, 100_000), Data(1_000_000, 768), 10),
+    OnGpu("gpu-kernel", Kernel(10), Data(20_000, 64), 10),
+    OnGpu("gpu-kernel-landmarks", Landmarks(10, 2000), Data(1_000_000, 64), 10),
+    OnGpu("gpu-sparse-pca", Sparse(20, 20), Data(100_000, 2_000), 10),
+    OnGpu("gpu-robust", Robust(), LowRank(4_000, 4_000), 10),
+    OnGpu("gpu-trimmed", Trimmed(10), Data(500_000, 256), 10),
+    OnGpu("gpu-missing", Missing(16), Data(500_000, 256), 10),
+    OnGpu("gpu-pcr", Regression(64), Data(500_000, 768), 10),
+    OnGpu("gpu-pcrcv", CrossValidation(64), Data(500_000, 768), 10),
+    OnGpu("gpu-pruner", Pruning(0.5), Data(500_000, 768), 10),
+]
+
+WORKLOADS = {workload.name: workload for workload in CPU_WORKLOADS + GPU_WORKLOADS}

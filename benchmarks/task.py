@@ -1,0 +1,49 @@
+"""What a workload asks of its contenders, and how their results are judged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+Call = Callable[[], Any]
+# Takes the input, does what is not timed (imports, the fit before a transform), and returns
+# the call to time. It raises ModuleNotFoundError where its library is not installed.
+Contender = Callable[[Any], Call]
+
+
+class Quality(NamedTuple):
+    error: float
+    # The worst error as a multiple of what is allowed; None where only the others set the bar.
+    of_allowed: float | None = None
+
+
+Judge = Callable[[Any], Quality]
+
+
+class Task(ABC):
+    metric: ClassVar[str]  # what `Quality.error` measures; lower is better
+    # Without a fixed allowance, a result is right within this share of the best one's error.
+    slack: ClassVar[float] = 0.01
+    # Whether `given` and `judge` also take CuPy values, which are far quicker to generate.
+    judges_on_device: ClassVar[bool] = False
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    def given(self, values: Any) -> Any:
+        """The matrix that the contenders see."""
+        return values
+
+    @abstractmethod
+    def ours(self, X: Any, backend: str) -> Call: ...
+
+    @abstractmethod
+    def peers(self, backend: str) -> dict[str, Contender]:
+        """Other libraries on the same processor."""
+
+    def plans(self, backend: str) -> dict[str, Contender]:
+        """gpupca with the planner overruled."""
+        return {}
+
+    @abstractmethod
+    def judge(self, values: Any) -> Judge:
+        """Work out the right answer once, for all the contenders' results."""

@@ -1,0 +1,189 @@
+"""Passes over the data on a CUDA device."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpupca.backends.base import FLOAT64, Array, Backend, BlockFunction, Hardware, Scatter, add
+from gpupca.backends.cuda.card import find_card
+from gpupca.backends.cuda.centring import Centring
+from gpupca.backends.cuda.column_sums import column_sums
+from gpupca.backends.cuda.passes import keep, run_pass
+from gpupca.backends.cuda.projection import Shortcut, suits_shortcut
+from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter
+from gpupca.backends.cuda.self_check import tensor_core_truncation
+from gpupca.backends.cuda.slabs import DenseSlab, DeviceSlab, SparseSlab, borrow_dense
+from gpupca.sources.base import Source
+from gpupca.sources.centred import Centred
+
+# What a block function may take for each row of a sparse block: products with a few hundred axes.
+IMPLICIT_ROW_BYTES = 4096
+# The most that one block of results takes on its way to a host array.
+DOWNLOAD_BYTES = 64 << 20
+# Up to this order LAPACK finishes before cuSOLVER has got through its launches.
+HOST_EIGH_ORDER = 64
+DLPACK_HOST = 1
+
+
+class CudaBackend(Backend):
+    """Work goes to the caller's current CuPy stream on `device`, or on the current device."""
+
+    name = "cuda"
+
+    def __init__(self, device: int | None = None) -> None:
+        self.card = find_card(device)
+        self.device, self.xp = self.card.number, self.card.xp
+
+    def hardware(self) -> Hardware:
+        with self.xp.cuda.Device(self.device):
+            return self.card.hardware(tensor_core_truncation(self.card) is not None)
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        # By default CuPy returns garbage from a failed factorisation, where NumPy raises.
+        with self.xp.cuda.Device(self.device), self.card.cupyx.errstate(linalg="raise"):
+            try:
+                yield
+            finally:
+                # The caller may then free its input, or read the result on any stream.
+                self.xp.cuda.get_current_stream().synchronize()
+
+    def asarray(self, array: Any, dtype: Any = None) -> Array:
+        return self.xp.asarray(array, dtype)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        if isinstance(array, self.xp.ndarray):
+            return array.get()
+        if isinstance(array, np.ndarray):
+            return np.asarray(array)
+        if scipy.sparse.issparse(array):
+            return array.toarray()
+        if hasattr(array, "tocsr"):
+            return array.get().toarray()
+        if not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] == DLPACK_HOST:
+            return np.asarray(array)
+        slab = borrow_dense(self.card, array)
+        return slab.values.get().view(slab.dtype)
+
+    def keep(self, source: Source) -> Source:
+        return keep(self.card, source)
+
+    def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return (np if source.device is None else self.xp).empty(shape, dtype)
+
+    def _each_block(
+        self,
+        data: Centred,
+        consume: Callable[[Any, slice], None],
+        dtype: np.dtype,
+        result_bytes: int,
+        max_rows: int | None,
+        implicit: bool,
+    ) -> None:
+        implicit = implicit and data.source.stored is not None
+        centring = Centring(self.card, data, FLOAT64 if implicit else dtype)
+
+        def centre(slab: DeviceSlab, rows: slice) -> None:
+            if implicit and isinstance(slab, SparseSlab):
+                consume(centring.implicit(slab, rows), rows)
+            else:
+                consume(centring.dense(slab.dense(), rows), rows)
+
+        # The block, and room for the function to make two more like it.
+        block_bytes = 3 * data.shape[1] * centring.dtype.itemsize
+        row_bytes = result_bytes + (IMPLICIT_ROW_BYTES if implicit else block_bytes)
+        run_pass(self.card, data, centre, row_bytes, max_rows=max_rows, densified=not implicit)
+
+    def fold(
+        self,
+        data: Centred,
+        function: BlockFunction,
+        dtype: np.dtype,
+        *,
+        combine: Callable[[Any, Any], Any] = add,
+        max_rows: int | None = None,
+        implicit: bool = False,
+    ) -> Any:
+        total = None
+
+        def consume(block: Array, rows: slice) -> None:
+            nonlocal total
+            total = combine(total, function(block, rows))
+
+        self._each_block(data, consume, dtype, 0, max_rows, implicit)
+        return total
+
+    def _store(self, out: Any, rows: slice, result: Array) -> None:
+        out[rows] = result if isinstance(out, self.xp.ndarray) else result.get()
+
+    def _narrowed(self, result: Array, out: Any) -> Array:
+        """`result` as `out` will hold it: fewer bytes to move, and an overflow shows."""
+        if out.dtype.kind == "f" and out.dtype.itemsize < result.itemsize:
+            return result.astype(f"f{out.dtype.itemsize}")
+        return result
+
+    def map(
+        self,
+        data: Centred,
+        function: BlockFunction,
+        dtype: np.dtype,
+        out: Any,
+        *,
+        max_rows: int | None = None,
+        implicit: bool = False,
+    ) -> bool:
+        finite = self.xp.ones((), bool)
+
+        def consume(block: Array, rows: slice) -> None:
+            result = self._narrowed(function(block, rows), out)
+            self.xp.logical_and(finite, self.xp.isfinite(result).all(), out=finite)
+            self._store(out, rows, result)
+
+        result_bytes, most = self._result_limits(out)
+        self._each_block(data, consume, dtype, result_bytes, min(most, max_rows or most), implicit)
+        return bool(finite)
+
+    def _result_limits(self, out: Any) -> tuple[int, int]:
+        """The device bytes that a row of `out` takes to make, and the most rows to make at once."""
+        row_bytes = 8 * max(1, int(np.prod(out.shape[1:])))
+        on_device = isinstance(out, self.xp.ndarray)
+        return 2 * row_bytes, len(out) if on_device else max(1, DOWNLOAD_BYTES // row_bytes)
+
+    def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
+        if not suits_shortcut(data, axes) or out.dtype.itemsize < axes.itemsize:
+            return super().project(data, axes, out, implicit=implicit)
+        shortcut, centring = Shortcut(self.card, data, axes), Centring(self.card, data, axes.dtype)
+        finite = True
+
+        def consume(slab: DenseSlab, rows: slice) -> None:
+            nonlocal finite
+            scores = shortcut.scores(slab)
+            if scores is None:
+                scores = centring.dense(slab, rows) @ axes
+                finite &= bool(self.xp.isfinite(scores).all())
+            self._store(out, rows, scores)
+
+        result_bytes, most = self._result_limits(out)
+        row_bytes = result_bytes + data.shape[1] * axes.itemsize
+        run_pass(self.card, data, consume, row_bytes, max_rows=most)
+        return finite
+
+    def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
+        return column_sums(self.card, data)
+
+    def scatter(self, data: Centred, arithmetic: str) -> Scatter:
+        if arithmetic != "float16":
+            return PlainScatter(self.card, data, np.dtype(arithmetic)).run()
+        truncation = tensor_core_truncation(self.card)
+        if truncation is None:
+            raise ValueError(f"CUDA device {self.device} does not offer float16 arithmetic.")
+        return HalfScatter(self.card, data, truncation).run()
+
+    def eigh(self, matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
+        if len(matrix) > HOST_EIGH_ORDER:
+            return super().eigh(matrix, count)
+        values, vectors = np.linalg.eigh(matrix.get())
+        return values[::-1], self.asarray(np.ascontiguousarray(vectors[:, ::-1]))

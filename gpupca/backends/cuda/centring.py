@@ -1,0 +1,78 @@
+"""Blocks of B from raw slabs on the device."""
+
+from typing import Any
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64, Array
+from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.launch import Program
+from gpupca.backends.cuda.slabs import DenseSlab, SparseSlab
+from gpupca.backends.sparse_block import SparseBlock
+from gpupca.sources.base import working_dtype
+from gpupca.sources.centred import Centred
+
+RUN = 16  # as in cells.cuh
+
+
+class Centring:
+    """The vectors of a `Centred` on the device, and the kernels' view of a slab."""
+
+    def __init__(self, card: Card, data: Centred, dtype: np.dtype) -> None:
+        self.card, self.data, self.dtype = card, data, np.dtype(dtype)
+        # Wide values lose their mean before they are narrowed.
+        self.real = np.promote_types(working_dtype(data.source.dtype), dtype)
+        factor = np.ones(data.source.shape[1]) if data.factor is None else data.factor
+        with np.errstate(all="ignore"):
+            self.by_feature = card.xp.asarray(
+                np.array([*data.shifts(self.real), factor], self.real)
+            )
+        self.by_sample = self._weights(slice(None)) if data.transposed else None
+        length, width = data.shape
+        self.lanes = max(1, min(card.resident_threads // width, -(-length // RUN)))
+
+    def _weights(self, samples: slice) -> Array | None:
+        weights = self.data.root_weights
+        if weights is None:
+            return None
+        return self.card.xp.asarray(np.ascontiguousarray(weights[samples], self.real))
+
+    def vectors(self, rows: slice) -> tuple[Array, Array, Array, Array | None]:
+        """The two shifts, the factors and the root weights that apply to these rows of B."""
+        features = rows if self.data.transposed else slice(None)
+        high, low, factor = (self.by_feature[index, features] for index in range(3))
+        return high, low, factor, self.by_sample if self.data.transposed else self._weights(rows)
+
+    def program(self, file: str) -> Program:
+        data = self.data
+        return Program(file, data.source.dtype, self.real, self.dtype, transposed=data.transposed)
+
+    def arguments(self, slab: DenseSlab, rows: slice, shape: tuple[int, int]) -> tuple[Any, ...]:
+        """BLOCK_PARAMETERS of cells.cuh, for a block of `shape`."""
+        values = slab.values
+        strides = (stride // values.itemsize for stride in values.strides)
+        return values, *strides, *slab.shape, *self.vectors(rows), *shape, self.lanes
+
+    def new_moments(self) -> Array:
+        """Each lane's sums and squares of the columns."""
+        return self.card.xp.zeros((self.lanes, 2, self.data.shape[1]))
+
+    def fill(
+        self, slab: DenseSlab, rows: slice, block: Array | None, moments: Array | None
+    ) -> None:
+        """Write these rows of B to `block`, which may be larger, and their sums to `moments`."""
+        shape = slab.shape if block is None else block.shape
+        arguments = *self.arguments(slab, rows, shape), block, moments
+        self.program("centre.cu").launch(self.card, "centre", self.lanes * shape[1], *arguments)
+
+    def dense(self, slab: DenseSlab, rows: slice) -> Array:
+        block = self.card.xp.empty(slab.shape, self.dtype)
+        self.fill(slab, rows, block, None)
+        return block
+
+    def implicit(self, slab: SparseSlab, rows: slice) -> SparseBlock:
+        assert self.real == FLOAT64
+        high, low, factor, weights = self.vectors(rows)
+        if self.data.transposed:
+            return SparseBlock(slab, high + low, factor, None, weights)
+        return SparseBlock(slab, None, weights, high + low, factor)

@@ -1,0 +1,36 @@
+"""The sums and squares of B's columns, in float64."""
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64
+from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.centring import Centring
+from gpupca.backends.cuda.passes import run_pass
+from gpupca.backends.cuda.slabs import DeviceSlab, SparseSlab
+from gpupca.sources.centred import Centred
+
+# Below this share of stored values, sorting them by column is less work than writing the zeros.
+THIN = 0.01
+
+
+def column_sums(card: Card, data: Centred) -> tuple[np.ndarray, np.ndarray]:
+    centring = Centring(card, data, FLOAT64)
+    (n, d), stored = data.shape, data.source.stored
+    thin = stored is not None and stored < THIN * n * d
+    total = card.xp.zeros((1, 2, d)) if thin else centring.new_moments()
+
+    def add_dense(slab: DeviceSlab, rows: slice) -> None:
+        moments = card.xp.empty_like(total)
+        centring.fill(slab.dense(), rows, None, moments)
+        card.xp.add(total, moments, out=total)
+
+    def add_stored(slab: SparseSlab, rows: slice) -> None:
+        live, weight = slab.shape[0], float(slab.shape[0])
+        if data.root_weights is not None:
+            roots = data.root_weights[rows]
+            live, weight = int(np.count_nonzero(roots)), float(roots @ roots)
+        slab.T.launch("feature_moments", d, *centring.vectors(rows), live, weight, total)
+
+    run_pass(card, data, add_stored if thin else add_dense, 8, densified=not thin)
+    sums, squares = total.sum(axis=0).get()
+    return sums, squares

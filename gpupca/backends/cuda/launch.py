@@ -1,0 +1,73 @@
+"""Compiling the .cu files for the types at hand, and launching their kernels."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64
+from gpupca.backends.cuda.card import Card
+
+BLOCK_THREADS = 256
+INT32 = np.dtype(np.int32)
+C_TYPES = {
+    "bool": "unsigned char",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned",
+    "int64": "long long",
+    "uint64": "unsigned long long",
+    "float16": "__half",
+    "bfloat16": "BrainFloat",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A .cu file with the types that cells.cuh describes."""
+
+    file: str
+    stored: np.dtype = FLOAT32
+    real: np.dtype = FLOAT64
+    output: np.dtype = FLOAT32
+    position: np.dtype = INT32
+    transposed: bool = False
+
+    def code(self) -> str:
+        # One text, because CuPy's disk cache does not notice a change in an included file.
+        folder = files("gpupca.kernels")
+        types = ("stored", "real", "output", "position")
+        return "\n".join(
+            [
+                *(f"#define GPUPCA_{t.upper()} {C_TYPES[getattr(self, t).name]}" for t in types),
+                f"#define GPUPCA_TRANSPOSED {int(self.transposed)}",
+                (folder / "cells.cuh").read_text("utf-8"),
+                (folder / self.file).read_text("utf-8"),
+            ]
+        )
+
+    def launch(self, card: Card, name: str, threads: int, *arguments: Any) -> None:
+        """Queue a kernel on the current stream. Integers go as 64 bits, and None as null."""
+        if threads:
+            grid = (-(-threads // BLOCK_THREADS),)
+            _kernel(card, self, name)(grid, (BLOCK_THREADS,), tuple(map(_typed, arguments)))
+
+
+@cache
+def _kernel(card: Card, program: Program, name: str) -> Any:
+    return card.xp.RawKernel(program.code(), name)
+
+
+def _typed(argument: Any) -> Any:
+    if argument is None:
+        return np.uint64(0)
+    if isinstance(argument, int | np.integer):
+        return np.int64(argument)
+    return np.float64(argument) if isinstance(argument, float) else argument

@@ -1,0 +1,67 @@
+"""B @ axes without writing B out, where that loses no accuracy.
+
+Centring a block costs about as much as a narrow product does. X @ axes − mean @ axes skips it, but
+its error grows with the mean's length, while scores must be right relative to each row's distance
+from the mean. The scores themselves bound that distance from below, so the shortcut checks itself.
+"""
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64, Array
+from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.slabs import DenseSlab
+from gpupca.sources.centred import Centred
+
+# Smaller inputs are bound by launches, of which the shortcut has more.
+LEAST_CELLS = 1 << 22
+# With more axes the product takes so much longer than centring that there is little to gain.
+MOST_AXES = 256
+
+
+def suits_shortcut(data: Centred, axes: Array) -> bool:
+    source, (n, d) = data.source, data.shape
+    return (
+        source.stored is None
+        and source.dtype == axes.dtype
+        and data.root_weights is None
+        and not data.transposed
+        and n * d >= LEAST_CELLS
+        and axes.ndim == 2
+        and 0 < axes.shape[1] <= MOST_AXES
+    )
+
+
+class Shortcut:
+    """Scores of raw slabs, until a slab has a row too near the mean."""
+
+    def __init__(self, card: Card, data: Centred, axes: Array) -> None:
+        xp, d = card.xp, data.shape[1]
+        mean = np.add(*data.shifts(FLOAT64))
+        factor = np.ones(d) if data.factor is None else data.factor
+        wide = axes.astype(FLOAT64)
+        scaled = wide * xp.asarray(factor)[:, None]
+        self.axes = scaled.astype(axes.dtype)
+        self.shift = (xp.asarray(mean) @ scaled).astype(axes.dtype)
+
+        gram = (wide.T @ wide).get()
+        with np.errstate(all="ignore"):
+            inverse = np.where(gram.diagonal() > 0, 1 / np.sqrt(gram.diagonal()), 0)
+            # Gershgorin's bound on how far the axes, at unit length, can stretch a squared length.
+            stretch = abs(gram * inverse * inverse[:, None]).sum(axis=1).max()
+            self.to_distance = xp.asarray((inverse**2 / stretch).astype(axes.dtype))
+            # A sum of d terms errs by about √d roundings, and scores are allowed about a hundred.
+            reach = min(16, 100 / np.sqrt(d))
+            self.least_distance = float(np.square(mean * factor).sum() / reach**2)
+        self.holds = True
+
+    def scores(self, slab: DenseSlab) -> Array | None:
+        """The slab's scores, all finite, or None if it must be centred first."""
+        if not self.holds:
+            return None
+        scores = slab.values @ self.axes
+        scores -= self.shift
+        distances = (scores * scores) @ self.to_distance
+        self.holds = self.least_distance <= float(distances.min()) and bool(
+            np.isfinite(float(distances.sum()))
+        )
+        return scores if self.holds else None

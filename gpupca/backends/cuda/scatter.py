@@ -1,0 +1,146 @@
+"""BᵀB by batched cuBLAS products of short stretches of rows, summed in float64.
+
+Batches keep the whole card busy on tall data, where `syrk` does not, and bound the error of the
+narrow sums. Only the panels on and above the diagonal are multiplied.
+"""
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Rounding, Scatter, float_rounding
+from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.centring import RUN, Centring
+from gpupca.backends.cuda.launch import Program
+from gpupca.backends.cuda.passes import run_pass
+from gpupca.backends.cuda.slabs import DenseSlab, DeviceSlab
+from gpupca.sources.centred import Centred
+
+# Tensor cores need rows that start on 16 bytes.
+ALIGNMENT = 8
+# The rows in a batch, for all but large scatters.
+DEPTH = 1024
+# Tensor cores truncate as they add. Batches are kept short enough to lose at most this share.
+MOST_TRUNCATION = 2.5e-5
+# float16 steps by at most 2⁻¹⁰ of a value, and a dithered step s has a variance of at most s²/4.
+DITHER_VARIANCE = 2.0**-22
+# The first bet on a column's scale. It holds if the largest cell is between 1/256 and 128.
+FIRST_SCALE = 256
+
+
+def _round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+class PlainScatter:
+    """The running scatter of a pass, from float32 or float64 blocks."""
+
+    def __init__(self, card: Card, data: Centred, dtype: np.dtype, deepest: int = 4096) -> None:
+        self.card, self.data, self.dtype = card, data, dtype
+        self.product_dtype = np.promote_types(dtype, FLOAT32)
+        self.centring = Centring(card, data, self.product_dtype)
+        self.panels = Program("panels.cu", real=self.product_dtype)
+        length, self.order = data.shape
+        self.pitch = _round_up(self.order, ALIGNMENT)
+        self.panel = min(self.pitch, 256 if self.order <= 2048 else 512)
+        # A large scatter fills the card with few batches, and each batch costs a trip to memory.
+        self.depth = min(
+            deepest, DEPTH * (1 if self.order <= 1024 else 2 if self.order <= 4096 else 4)
+        )
+        self.groups = max(1, min(card.resident_threads // self.order**2, length // self.depth))
+        self.totals = card.xp.zeros((self.groups, self.order, self.order))
+        self.moments = self.centring.new_moments()
+
+    def run(self) -> Scatter:
+        product_bytes = self.panel * self.product_dtype.itemsize / self.depth
+        run_pass(
+            self.card, self.data, self._add, int(self.pitch * (self.dtype.itemsize + product_bytes))
+        )
+        shape = self.order, self.groups
+        self.panels.launch(self.card, "symmetrise", self.order**2, *shape, self.totals)
+        sums, squares = self.moments.sum(axis=0).get()
+        return Scatter(self.totals[0], sums, squares, self._rounding(squares))
+
+    def _rounding(self, squares: np.ndarray) -> Rounding:
+        return float_rounding(squares, self.data.shape[0], self.dtype)
+
+    def _fill(self, slab: DenseSlab, rows: slice, block: Array, moments: Array) -> Array | None:
+        """Write the block and its moments, and return any scales that its columns were given."""
+        self.centring.fill(slab, rows, block, moments)
+        return None
+
+    def _add(self, slab: DeviceSlab, rows: slice) -> None:
+        xp = self.card.xp
+        batches = -(-slab.shape[0] // self.depth)
+        depth = _round_up(-(-slab.shape[0] // batches), RUN)
+        block = xp.empty((batches * depth, self.pitch), self.dtype)
+        products = xp.empty(batches * self.panel * self.pitch, self.product_dtype)
+        moments = xp.empty_like(self.moments)
+        scales = self._fill(slab.dense(), rows, block, moments)
+
+        self.moments += moments
+        for first in range(0, self.order, self.panel):
+            height, length = min(self.panel, self.pitch - first), self.pitch - first
+            _multiply_panel(self.card, block, batches, first, height, products)
+            self.panels.launch(
+                self.card,
+                "add_panel",
+                self.groups * height * length,
+                *(products, batches, height, length, first, scales),
+                *(self.order, self.groups, self.totals),
+            )
+
+
+class HalfScatter(PlainScatter):
+    """The same on tensor cores, from blocks dithered to float16.
+
+    `truncation` is the share of a sum that this card may lose for each row in it.
+    """
+
+    def __init__(self, card: Card, data: Centred, truncation: float) -> None:
+        deepest = int(MOST_TRUNCATION / truncation) // RUN * RUN
+        super().__init__(card, data, np.dtype(np.float16), deepest)
+        self.truncation = truncation
+        self.scales = card.xp.full(self.pitch, FIRST_SCALE, FLOAT32)
+        self.peaks = card.xp.zeros(self.pitch, FLOAT32)
+
+    def _rounding(self, squares: np.ndarray) -> Rounding:
+        truncation = self.truncation * self.depth
+        peaks = self.peaks.get()[: self.order].astype(FLOAT64)
+        bias = (truncation + DITHER_VARIANCE) * squares
+        return Rounding(truncation, bias, DITHER_VARIANCE * peaks**2)
+
+    def _fill(self, slab: DenseSlab, rows: slice, block: Array, moments: Array) -> Array:
+        xp, centring = self.card.xp, self.centring
+        scales, peaks = xp.empty_like(self.scales), xp.zeros_like(self.peaks)
+        arguments = *centring.arguments(slab, rows, block.shape), rows.start
+        for repair in (False, True):
+            centring.program("pack_half.cu").launch(
+                self.card,
+                "pack_half",
+                centring.lanes * self.pitch,
+                *(*arguments, repair, self.scales, scales, peaks, block, moments),
+            )
+        xp.maximum(self.peaks, peaks, out=self.peaks)
+        self.scales = scales
+        return scales
+
+
+def _multiply_panel(
+    card: Card, block: Array, batches: int, first: int, height: int, products: Array
+) -> None:
+    """products[b] = Aᵀ[first : first + height] @ A[:, first:], for each batch A of the rows."""
+    cublas, runtime = card.cublas, card.xp.cuda.runtime
+    kinds = {2: runtime.CUDA_R_16F, 4: runtime.CUDA_R_32F, 8: runtime.CUDA_R_64F}
+    compute = cublas.CUBLAS_COMPUTE_64F if block.itemsize == 8 else cublas.CUBLAS_COMPUTE_32F
+    depth, pitch = block.shape[0] // batches, block.shape[1]
+    length = pitch - first
+    one, zero = np.ones(1, products.dtype), np.zeros(1, products.dtype)
+    # cuBLAS is column-major, so it sees each batch and each product transposed.
+    operand = block.data.ptr + first * block.itemsize, kinds[block.itemsize], pitch, depth * pitch
+    result = products.data.ptr, kinds[products.itemsize], length, height * length
+    # CuPy gives the handle the current stream before each call.
+    cublas.gemmStridedBatchedEx(
+        card.xp.cuda.get_cublas_handle(),
+        *(cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T, length, height, depth),
+        *(one.ctypes.data, *operand, *operand, zero.ctypes.data, *result),
+        *(batches, compute, cublas.CUBLAS_GEMM_DEFAULT),
+    )

@@ -1,0 +1,109 @@
+"""Host slabs to the device: in their own narrow type, through pinned memory, on several threads.
+
+One thread cannot fill the bus, because it must first copy each byte into pinned memory.
+"""
+
+import os
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpupca.backends.base import Array
+from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.slabs import DenseSlab, DeviceSlab, SparseSlab, carrier, position_dtype
+from gpupca.sources.base import Slab
+
+PIECE_BYTES = 4 << 20
+MAX_THREADS = 8
+
+
+def uploaded(
+    card: Card, slabs: Iterator[tuple[int, Slab]]
+) -> Generator[tuple[int, DeviceSlab], None, None]:
+    """The slabs on the device. Each travels while the caller works on the one before."""
+    transfers: list[_Transfer] = []
+    threads = min(MAX_THREADS, os.cpu_count() or 1)
+    # `transfers` outlives the threads, so no memory returns to the pool while they write to it.
+    with ThreadPoolExecutor(threads, "gpupca-upload") as pool:
+        try:
+            for start, slab in slabs:
+                transfers.append(_Transfer(card, pool, threads))
+                transfers[-1].begin(start, slab)
+                if len(transfers) == 2:
+                    yield transfers[0].finish()
+                    del transfers[0]
+            if transfers:
+                yield transfers[0].finish()
+        finally:
+            for transfer in transfers:
+                transfer.abandoned = True
+
+
+class _Transfer:
+    def __init__(self, card: Card, pool: ThreadPoolExecutor, threads: int) -> None:
+        self.card, self.pool, self.threads = card, pool, threads
+        self.lanes: list[Future[None]] = []
+        self.abandoned = False
+
+    def begin(self, start: int, slab: Slab) -> None:
+        self.start = start
+        self.slab: DeviceSlab
+        if scipy.sparse.issparse(slab):
+            slab = slab.tocsr()
+            values = self._send(slab.data.view(carrier(slab.dtype)))
+            positions = self._send(slab.indices, position_dtype(slab.shape[1]))
+            starts = self._send(slab.indptr, np.dtype(np.int64))
+            self.slab = SparseSlab(self.card, values, positions, starts, slab.shape, slab.dtype)
+            return
+        # The kernels take any strides, so the host need not transpose.
+        values = slab.view(carrier(slab.dtype))
+        column_major = abs(slab.strides[0]) < abs(slab.strides[1]) and slab.shape[0] > 1
+        sent = self._send(values.T).T if column_major else self._send(values)
+        self.slab = DenseSlab(sent, slab.dtype)
+
+    def finish(self) -> tuple[int, DeviceSlab]:
+        for lane in self.lanes:
+            lane.result()
+        return self.start, self.slab
+
+    def _send(self, host: np.ndarray, dtype: np.dtype | None = None) -> Array:
+        xp = self.card.xp
+        dtype = host.dtype if dtype is None else dtype
+        if host.size * dtype.itemsize <= PIECE_BYTES:
+            return xp.asarray(np.ascontiguousarray(host, dtype))
+        target = xp.empty(host.shape, dtype)
+        # The pool may hand out memory that queued kernels have yet to finish with.
+        vacant = xp.cuda.get_current_stream().record()
+        pieces = _pieces(np.atleast_2d(host), target.reshape(-1), PIECE_BYTES // dtype.itemsize)
+        for lane in range(min(self.threads, len(pieces))):
+            self.lanes.append(self.pool.submit(self._copy, pieces[lane :: self.threads], vacant))
+        return target
+
+    def _copy(self, pieces: list[tuple[np.ndarray, Array]], vacant: Any) -> None:
+        cuda = self.card.xp.cuda
+        with cuda.Device(self.card.number):
+            stream = cuda.Stream(non_blocking=True)
+            stream.wait_event(vacant)
+            dtype = pieces[0][1].dtype
+            pinned = self.card.cupyx.empty_pinned(PIECE_BYTES // dtype.itemsize, dtype)
+            for host, target in pieces:
+                if self.abandoned:
+                    return
+                staged = pinned[: host.size]
+                np.copyto(staged.reshape(host.shape), host, casting="unsafe")
+                target.set(staged, stream=stream)
+                stream.synchronize()
+
+
+def _pieces(host: np.ndarray, flat: Array, limit: int) -> list[tuple[np.ndarray, Array]]:
+    """Parts of `host` of at most `limit` values, each with its stretch of the row-major `flat`."""
+    rows, width = host.shape
+    step, pieces = max(1, limit // width), []
+    for row in range(0, rows, step):
+        for column in range(0, width, limit):
+            piece, first = host[row : row + step, column : column + limit], row * width + column
+            pieces.append((piece, flat[first : first + piece.size]))
+    return pieces

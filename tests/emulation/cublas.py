@@ -1,0 +1,73 @@
+"""The one cuBLAS routine that the backend calls itself, working from its raw arguments."""
+
+import ctypes
+
+import numpy as np
+
+from tests.emulation.device import pool
+
+CUBLAS_OP_N, CUBLAS_OP_T = 0, 1
+CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F = 68, 70
+CUBLAS_GEMM_DEFAULT = -1
+
+_DTYPES = {0: np.dtype(np.float32), 1: np.dtype(np.float64), 2: np.dtype(np.float16)}
+# The types of A, B and C, and the compute type.
+_SUPPORTED = {(2, 2, 0, 68), (0, 0, 0, 68), (1, 1, 1, 70)}
+_TENSOR_DEPTH = 16
+
+# Tests set this to 25 or so, to add float16 products by truncation as tensor cores do. It is slow.
+adder_bits = None
+
+
+class CUBLASError(RuntimeError):
+    pass
+
+
+def _at(address, dtype, count):
+    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype)
+
+
+def _matrices(address, kind, leading, stride, batches, rows, columns):
+    dtype = _DTYPES[kind]
+    count = (batches - 1) * stride + (columns - 1) * leading + rows
+    if leading < rows or not pool.holds(address, address + count * dtype.itemsize):
+        raise CUBLASError("CUBLAS_STATUS_INVALID_VALUE")
+    assert kind != 2 or (address % 16, leading % 8) == (0, 0), "this would miss the tensor cores"
+    strides = (stride * dtype.itemsize, dtype.itemsize, leading * dtype.itemsize)
+    return np.lib.stride_tricks.as_strided(
+        _at(address, dtype, count), (batches, rows, columns), strides
+    )
+
+
+def _truncated_product(left, right):
+    """Each step aligns 16 exact products and the running sum to the largest, and cuts them all."""
+    total = np.zeros((len(left), left.shape[1], 1, right.shape[2]))
+    for first in range(0, left.shape[2], _TENSOR_DEPTH):
+        span = slice(first, first + _TENSOR_DEPTH)
+        products = left[:, :, span, None].astype(float) * right[:, None, span].astype(float)
+        terms = np.concatenate([total, products], axis=2)
+        unit = np.ldexp(1.0, np.frexp(abs(terms).max(axis=2, keepdims=True))[1] - adder_bits)
+        total = np.trunc(terms / unit).sum(axis=2, keepdims=True) * unit
+        total = (total.view(np.int64) & -(1 << 29)).view(float)  # down to float32's 24 bits
+    return total[:, :, 0]
+
+
+def gemmStridedBatchedEx(
+    handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB,
+    beta, C, Ctype, ldc, strideC, batchCount, computeType, algo,
+):  # fmt: skip
+    if (Atype, Btype, Ctype, computeType) not in _SUPPORTED:
+        raise CUBLASError("CUBLAS_STATUS_NOT_SUPPORTED")
+    if max(m, n, k, lda, ldb, ldc, batchCount) >= 2**31:
+        raise OverflowError("value too large to convert to int")
+    left = _matrices(A, Atype, lda, strideA, batchCount, *((k, m) if transa else (m, k)))
+    right = _matrices(B, Btype, ldb, strideB, batchCount, *((n, k) if transb else (k, n)))
+    result = _matrices(C, Ctype, ldc, strideC, batchCount, m, n)
+    left, right = left.mT if transa else left, right.mT if transb else right
+    (alpha,), (beta,) = _at(alpha, result.dtype, 1), _at(beta, result.dtype, 1)
+    with np.errstate(all="ignore"):
+        if adder_bits and Atype == 2:
+            product = _truncated_product(left, right)
+        else:
+            product = left.astype(result.dtype) @ right.astype(result.dtype)
+        result[...] = alpha * product + (beta * result if beta else 0)

@@ -1,0 +1,62 @@
+// Stands in for CUDA's header of this name, and for what NVRTC defines without any header.
+#pragma once
+#include <type_traits>
+
+#define __global__
+#define __device__
+#define __forceinline__ inline __attribute__((always_inline))
+#define fmaxf(a, b) ((b) > (a) ? (b) : (a))  // like CUDA's, it passes over a NaN in `b`
+#define fabsf __builtin_fabsf
+
+struct Dimension { unsigned x; };
+static thread_local Dimension threadIdx, blockIdx, blockDim;
+
+struct __half { _Float16 value; };
+inline float __half2float(__half x) { return (float)x.value; }
+inline __half __float2half_rn(float x) { return {(_Float16)x}; }
+
+template <typename To, typename From>
+inline To from_bits(From from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+inline float __uint_as_float(unsigned x) { return from_bits<float>(x); }
+inline unsigned __float_as_uint(float x) { return from_bits<unsigned>(x); }
+inline void atomicMax(unsigned *at, unsigned x) { if (x > *at) *at = x; }
+
+// Three letters for each parameter: pointer or value, float or not, and the size of the element.
+template <typename... Parameters>
+const char *describe(void (*)(Parameters...)) {
+  static char text[3 * sizeof...(Parameters) + 1];
+  char *at = text;
+  ((*at++ = std::is_pointer_v<Parameters> ? 'p' : 'v',
+    *at++ = std::is_floating_point_v<std::remove_pointer_t<Parameters>> ? 'f' : 'i',
+    *at++ = '0' + sizeof(std::remove_pointer_t<Parameters>)), ...);
+  return text;
+}
+
+template <typename... Parameters>
+struct Grid {
+  void (*kernel)(Parameters...);
+  unsigned blocks;
+  // A constructor, because only braces evaluate their arguments from left to right.
+  struct Run {
+    Run(Grid grid, Parameters... arguments) {
+      for (blockIdx.x = 0; blockIdx.x < grid.blocks; blockIdx.x++)
+        for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) grid.kernel(arguments...);
+    }
+  };
+};
+
+template <typename... Parameters>
+void launch(void (*kernel)(Parameters...), unsigned blocks, const unsigned long long *slots) {
+  typename Grid<Parameters...>::Run{{kernel, blocks}, from_bits<Parameters>(*slots++)...};
+}
+
+#define EXPORT_LAUNCHER(name)                                                                   \
+  extern "C" const char *describe_##name() { return describe(name); }                           \
+  extern "C" void launch_##name(unsigned blocks, unsigned threads, unsigned long long *slots) { \
+    blockDim.x = threads;                                                                       \
+    launch(name, blocks, slots);                                                                \
+  }

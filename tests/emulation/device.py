@@ -1,0 +1,156 @@
+"""The emulated devices: their properties, memory, streams and events."""
+
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+COUNT = 2
+TOTAL_BYTES = 16 << 30
+# Those of an H100, by the names and numbers of cudaDeviceAttr.
+ATTRIBUTES = {
+    "ClockRate": (13, 1_980_000),
+    "MultiProcessorCount": (16, 132),
+    "MemoryClockRate": (36, 2_619_000),
+    "GlobalMemoryBusWidth": (37, 5120),
+    "SingleToDoublePrecisionPerfRatio": (87, 2),
+}
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class Allocation:
+    """Counts against the pool for as long as any array uses it."""
+
+    def __init__(self, values):
+        self.bounds, self.device = byte_bounds(values), current.device
+        with pool.lock:
+            if pool.used + values.nbytes > (pool.limit or TOTAL_BYTES):
+                raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes.")
+            pool.used += values.nbytes
+            pool.peak = max(pool.peak, pool.used)
+            pool.live.add(self)
+        weakref.finalize(self, pool.release, values.nbytes)
+
+
+class Pool:
+    """CuPy's MemoryPool, and two counts for tests: `peak` and `uploaded`, in bytes."""
+
+    def __init__(self):
+        self.lock = threading.RLock()
+        self.used = self.peak = self.limit = self.uploaded = 0
+        self.live = weakref.WeakSet()
+
+    def used_bytes(self):
+        return self.used
+
+    def total_bytes(self):
+        return self.used
+
+    def free_bytes(self):
+        return 0
+
+    def free_all_blocks(self):
+        """Nothing is cached."""
+
+    def get_limit(self):
+        return self.limit
+
+    def set_limit(self, size=None):
+        self.limit = size or 0
+
+    def release(self, size):
+        with self.lock:
+            self.used -= size
+
+    def count_upload(self, size):
+        with self.lock:
+            self.uploaded += size
+
+    def holds(self, first, last):
+        """Whether these addresses lie within one allocation."""
+        with self.lock:
+            return any(one.bounds[0] <= first and last <= one.bounds[1] for one in self.live)
+
+
+pool = Pool()
+
+
+class Stream:
+    """Copies given to a stream happen only when it is synchronised, so a missed wait shows."""
+
+    def __init__(self, null=False, non_blocking=False, ptds=False):
+        self.ptr, self.queued = 0 if null else id(self), []
+
+    def __enter__(self):
+        current.streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        current.streams.pop()
+
+    def record(self, event=None):
+        return Event()
+
+    def wait_event(self, event):
+        assert isinstance(event, Event)
+
+    def synchronize(self):
+        while self.queued:
+            np.copyto(*self.queued.pop(0), casting="no")
+
+
+class Event:
+    pass
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.device, self.streams = 0, [Stream(null=True)]
+
+
+current = _Current()
+
+
+class Device:
+    compute_capability = "90"
+
+    def __init__(self, device=None):
+        self.id, self._before = current.device if device is None else device, []
+
+    def __enter__(self):
+        self._before.append(current.device)
+        current.device = self.id
+        return self
+
+    def __exit__(self, *_):
+        current.device = self._before.pop()
+
+    def synchronize(self):
+        current.streams[-1].synchronize()
+
+
+runtime = SimpleNamespace(
+    CUDARuntimeError=CUDARuntimeError,
+    CUDA_R_32F=0,
+    CUDA_R_64F=1,
+    CUDA_R_16F=2,
+    deviceGetAttribute=lambda attribute, device: dict(ATTRIBUTES.values())[attribute],
+    driverGetVersion=lambda: 13000,
+    runtimeGetVersion=lambda: 13000,
+    getDevice=lambda: current.device,
+    getDeviceCount=lambda: COUNT,
+    getDeviceProperties=lambda device: {"name": b"Emulated GPU"},
+    memGetInfo=lambda: (TOTAL_BYTES - pool.used, TOTAL_BYTES),
+    **{f"cudaDevAttr{name}": number for name, (number, _) in ATTRIBUTES.items()},
+)

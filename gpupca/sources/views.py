@@ -39,7 +39,10 @@ class RowSubset(Source):
         return np.concatenate([[0], counts[self.indices].cumsum()])
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
-        return self.source.take(self.indices[rows], columns)
+        indices = self.indices[rows]
+        if self.source.in_memory and (np.diff(indices) == 1).all():
+            return self.source.read(slice(int(indices[0]), int(indices[-1]) + 1), columns)
+        return self.source.take(indices, columns)
 
     def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
         return self.source.take(self.indices[indices], columns)

@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 
 
+def on_host(values: Any) -> Any:
+    """A torch or CuPy array as one that NumPy can read. Anything else passes through."""
+    if hasattr(values, "detach"):
+        return values.detach().cpu().double().numpy()
+    return values.get() if hasattr(values, "__cuda_array_interface__") else values
+
+
 def check_weights(weights: Any, n: int) -> np.ndarray | None:
     """One finite, non-negative float64 for each of `n` rows, on the host. Not to be written to."""
     if weights is None:
         return None
     if np.ma.is_masked(weights):
         raise ValueError("sample_weight has masked cells. Fill them with 0 to leave the rows out.")
-    if hasattr(weights, "detach"):  # torch
-        weights = weights.detach().cpu().double()
-    elif hasattr(weights, "__cuda_array_interface__"):  # CuPy
-        weights = weights.get()
-    values = np.asarray(weights)
+    values = np.asarray(on_host(weights))
     if values.dtype.kind in "cSUmM":
         raise ValueError(f"sample_weight must hold real numbers, but its dtype is {values.dtype}.")
     values = values.astype(np.float64, copy=False)

@@ -1,0 +1,125 @@
+"""What the plots draw, read back from the axes."""
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from sklearn.datasets import load_wine
+
+import gpupca
+from gpupca import PCA, plot
+from tests.reference import cloud
+
+matplotlib.use("Agg")
+WINE = load_wine(as_frame=True)
+MODEL = PCA(scale=True).fit(WINE.data)
+SHARES = np.linalg.eigvalsh(WINE.data.corr())[::-1] / 13
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_scree():
+    given = pyplot.subplot()
+    assert plot.scree(MODEL, k=0.8, ax=given) is given
+    np.testing.assert_allclose([bar.get_height() for bar in given.patches], SHARES)
+    np.testing.assert_allclose(given.lines[0].get_ydata(), SHARES.cumsum())
+    assert "k = 5 (80.2%)" in legend(given)
+
+
+def test_scores_colour_each_row_by_its_class():
+    ax = plot.scores(MODEL, WINE.data, WINE.target_names[WINE.target], components=(0, 2))
+    points, colours = ax.collections[0].get_offsets(), ax.collections[0].get_facecolors()
+    want = MODEL.transform(WINE.data)[:, [0, 2]]
+    drawn, given = np.argsort(np.asarray(points[:, 0])), np.argsort(want[:, 0])
+    np.testing.assert_allclose(points[drawn], want[given])
+    key = np.array([dot.get_color() for dot in ax.get_legend().legend_handles])
+    np.testing.assert_allclose(colours[drawn, :3], key[WINE.target.to_numpy()[given]])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("PC1 (36.2%)", "PC3 (11.1%)")
+    assert legend(ax) == list(WINE.target_names)
+
+
+def test_three_components_and_a_colour_bar():
+    ax = plot.scores(MODEL, WINE.data, WINE.data["ash"], components=(0, 1, 2))
+    bar = ax.figure.axes[1]
+    assert (ax.get_zlabel(), bar.get_ylabel()) == ("PC3 (11.1%)", "ash")
+    assert bar.get_ylim() == (WINE.data["ash"].min(), WINE.data["ash"].max())
+
+
+def test_many_rows_become_an_image_that_keeps_a_lone_outlier():
+    X = cloud(50_000, [3, 2, 1])
+    model = PCA(2).fit(X)
+    X[0] = model.inverse_transform([[60, 60]])
+    ax = plot.scores(model, X)
+    assert not ax.collections
+    assert ax.images[0].get_array()[-20:, -20:, 3].max() >= 0.3
+
+
+def test_device_arrays(backend):
+    X = cloud(60, [3, 2, 1])
+    model = PCA(2, backend=backend).fit(X)
+    xp = np if backend == "cpu" else pytest.importorskip("cupy")
+    ax = plot.scores(model, xp.asarray(X), xp.asarray(X[:, 0]))
+    drawn = np.asarray(ax.collections[0].get_offsets())
+    np.testing.assert_allclose(np.sort(drawn, axis=0), np.sort(model.transform(X), axis=0))
+
+
+def test_loadings_and_biplot_name_the_strongest_features():
+    strength = np.linalg.norm(MODEL.loadings_[:, :2], axis=1)
+    order = np.argsort(-strength)[:3]
+    ax = plot.loadings(MODEL, top=3)
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == list(WINE.data.columns[order])
+    np.testing.assert_allclose(
+        [bar.get_width() for bar in ax.patches[:3]], MODEL.loadings_[order, 0]
+    )
+    texts = [text.get_text() for text in plot.biplot(MODEL, WINE.data, top=3).texts]
+    assert [text for text in texts if text] == list(WINE.data.columns[order])
+
+
+def test_users_text_stays_text():
+    names = [r"$\nonsense{$", "_cost in $ per $", "<b>"]
+    frame = pd.DataFrame(cloud(30, [3, 2, 1]), columns=names)
+    model, classes = PCA(2).fit(frame), pd.Series(names * 10, name=names[0])
+    ax = plot.biplot(model, frame, classes)
+    ax.figure.canvas.draw()
+    plot.loadings(model).figure.canvas.draw()
+    assert {text.replace(r"\$", "$") for text in legend(ax)} == set(names)
+
+
+def test_control_chart_hides_no_alarm():
+    X = cloud(20_000, [3, 2, 1, 0.1])
+    monitor = gpupca.Monitor(PCA(2)).fit(X[:1000])
+    X[12_345] += 500
+    ax = plot.control_chart(monitor, X, statistic="spe")
+    assert ax.lines[0].get_ydata().max() == monitor.statistics(X).spe.max()
+    assert ax.lines[1].get_ydata()[0] == monitor.spe_limit_
+    assert len(plot.control_chart(monitor, X).lines) == 3
+
+
+def test_validation_curve():
+    model = gpupca.PCRCV(6, scale=True).fit(WINE.data, WINE.target)
+    ax = plot.validation_curve(model)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), model.mse_path_.mean(axis=1))
+    assert ax.lines[1].get_xdata()[0] == model.n_components_
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"components": (0, 13)}, "from 0 to 12"),
+        ({"components": (0,)}, "2 or 3"),
+        ({"color": [1, 2]}, "each of the 178 rows"),
+        ({"color": np.arange(178).astype(str)}, "178 classes"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        plot.scores(MODEL, WINE.data, **options)

@@ -31,8 +31,10 @@ class Promise:
         allowed = 2 * self.deviation_rtol * values + self.null_ratio**2 * top
         if self.dtype == FLOAT64:
             # This row's tolerance is on σ, so squaring it leaves a cross term.
-            allowed += 2 * self.null_ratio * np.sqrt(values) * np.sqrt(top)
-        return allowed
+            return allowed + 2 * self.null_ratio * np.sqrt(values) * np.sqrt(top)
+        # Whitening needs three digits of every variance that may not be null.
+        may_be_live = values > 0.5 * self.null_ratio**2 * top
+        return np.where(may_be_live, np.minimum(allowed, 1e-3 * values), allowed)
 
     def residual(self, values: np.ndarray, top: float) -> np.ndarray:
         return self.residual_rtol * np.maximum(values, 0) + self.residual_atol * top

@@ -1,0 +1,195 @@
+"""PCA as a stand-in for scikit-learn's."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.stats
+import sklearn.decomposition
+from sklearn.datasets import load_digits, load_wine
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from gpupca import PCA
+from tests.reference import assert_promise, cloud
+
+WINE = load_wine(as_frame=True).data
+X = cloud(400, np.geomspace(4, 0.5, 12)) + 7
+
+
+def beyond_the_rank(estimator):
+    reason = "with all components, repeating rows changes how many there are"
+    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    return dict.fromkeys(checks, reason) if estimator.n_components is None else {}
+
+
+@parametrize_with_checks(
+    [PCA(), PCA(2), PCA(2, scale=True, whiten=True, svd_solver="randomized")],
+    expected_failed_checks=beyond_the_rank,
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_every_scikit_learn_parameter_is_accepted():
+    theirs = sklearn.decomposition.PCA().get_params()
+    assert PCA(**theirs).get_params().items() >= theirs.items()
+
+
+@pytest.mark.parametrize("n_components", [None, 0, 3, 0.8, "mle"])
+@pytest.mark.parametrize("whiten", [False, True])
+def test_matches_scikit_learn(backend, n_components, whiten):
+    ours = PCA(n_components, whiten=whiten, backend=backend).fit(X)
+    theirs = sklearn.decomposition.PCA(n_components, whiten=whiten, svd_solver="full").fit(X)
+    for name, value in vars(theirs).items():
+        if name.endswith("_"):
+            np.testing.assert_allclose(getattr(ours, name), value, atol=1e-9, err_msg=name)
+    scores = theirs.transform(X)
+    np.testing.assert_allclose(ours.transform(X), scores, atol=1e-9)
+    np.testing.assert_allclose(ours.fit_transform(X), scores, atol=1e-9)
+    assert list(ours.get_feature_names_out()) == list(theirs.get_feature_names_out())
+    if n_components:
+        np.testing.assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
+    # Whitening changes the scores, not the model; scikit-learn lets it change both.
+    theirs.whiten = False
+    np.testing.assert_allclose(ours.get_covariance(), theirs.get_covariance(), atol=1e-9)
+    np.testing.assert_allclose(ours.get_precision(), theirs.get_precision(), atol=1e-9)
+    np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X))
+    assert ours.score(X) == pytest.approx(theirs.score(X))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_mle_matches_scikit_learn_on_noisy_data(seed):
+    data = cloud(120, np.r_[np.linspace(3, 1.2, 8), np.ones(17)], seed=seed)
+    want = sklearn.decomposition.PCA("mle").fit(data).n_components_
+    assert PCA("mle").fit(data).n_components_ == want
+
+
+@pytest.mark.parametrize("shape", [(500, 15), (40, 500)], ids=["tall", "wide"])
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_mle_finds_the_rank(backend, shape, noise):
+    data = cloud(shape[0], [9, 7, 5], d=shape[1])
+    data += noise * np.random.default_rng(5).normal(size=shape)
+    assert PCA("mle", backend=backend).fit(data).n_components_ == 3
+
+
+@pytest.mark.parametrize("fraction", [0.3, 0.9])
+def test_krylov_grows_until_the_fraction_is_reached(backend, fraction):
+    data = cloud(400, np.arange(1, 151) ** -0.5)
+    model = PCA(fraction, svd_solver="randomized", backend=backend).fit(data)
+    assert model.n_components_ == sklearn.decomposition.PCA(fraction).fit(data).n_components_
+    assert_promise(model, data)
+
+
+def test_a_scaled_model_speaks_in_the_inputs_units(backend):
+    data = WINE.to_numpy()
+    model = PCA(scale=True, backend=backend).fit(data)
+    np.testing.assert_allclose(model.scale_, data.std(axis=0, ddof=1))
+    np.testing.assert_allclose(model.inverse_transform(model.transform(data)), data)
+    np.testing.assert_allclose(model.get_covariance(), np.cov(data.T), rtol=1e-8)
+    density = scipy.stats.multivariate_normal(data.mean(axis=0), np.cov(data.T))
+    np.testing.assert_allclose(model.score_samples(data), density.logpdf(data))
+    correlations = np.corrcoef(data.T, model.transform(data).T)[:13, 13:]
+    np.testing.assert_allclose(model.loadings_, correlations, atol=1e-9)
+
+
+def test_the_likelihood_leaves_out_null_directions(backend):
+    flat = np.c_[X, np.full(len(X), 3.0), X[:, 0] * 0]
+    want = PCA(backend=backend).fit(X).score(X)
+    assert PCA(backend=backend).fit(flat).score(flat) == pytest.approx(want)
+
+
+def test_pipeline_grid_search_and_pickle():
+    images, labels = load_digits(return_X_y=True)
+    pipeline = make_pipeline(PCA(whiten=True), RidgeClassifier())
+    search = GridSearchCV(pipeline, {"pca__n_components": [2, 30]}, cv=3).fit(images, labels)
+    assert search.best_params_ == {"pca__n_components": 30}
+    assert pickle.loads(pickle.dumps(search)).score(images, labels) > 0.9
+
+
+@pytest.mark.parametrize("options", [{}, {"whiten": True}, {"scale": True}, {"center": False}])
+def test_to_sklearn_is_equivalent_and_needs_no_gpupca(options):
+    model = PCA(4, **options).fit(WINE)
+    exported = model.to_sklearn()
+    scores = model.transform(WINE)
+    np.testing.assert_allclose(exported.transform(WINE), scores, atol=1e-9)
+    np.testing.assert_allclose(exported.inverse_transform(scores), model.inverse_transform(scores))
+    assert b"gpupca" not in pickle.dumps(exported)
+
+
+def test_summary():
+    table = PCA().fit([[3, 0], [-3, 0], [0, 1], [0, -1]]).summary()
+    assert [line.split() for line in str(table).splitlines()[1:]] == [
+        ["PC1", "2.4495", "0.9000", "0.9000"],
+        ["PC2", "0.81650", "0.1000", "1.0000"],
+    ]
+    assert "<td>PC2</td><td>0.81650</td>" in table._repr_html_()
+
+
+def spoilt(shape, value, dtype=np.float32):
+    data = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    data[-1, 2] = value
+    return data
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (spoilt((9, 4), np.nan), "NaN in column 2.*ProbabilisticPCA"),
+        (spoilt((4, 9), np.nan), "NaN in column 2"),
+        (spoilt((70_000, 32), np.nan), "NaN in column 2"),
+        (spoilt((70_000, 32), -np.inf), "infinity in column 2"),
+        (spoilt((9, 4), 1e200, np.float64), "column 2 are too large"),
+        (X * 1e-200, "too small"),
+        (np.ma.masked_greater(X, 9), "mask"),
+        (X * 1j, "Complex"),
+        (X[0], "Reshape"),
+        (X[:0], "0 sample"),
+        (X[:1], "1 sample"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_data_is_refused_and_the_last_fit_stands(backend, data, message):
+    model = PCA(1, backend=backend).fit(WINE)
+    before = model.transform(WINE)
+    with pytest.raises(ValueError, match=message):
+        model.fit(data)
+    np.testing.assert_array_equal(model.transform(WINE), before)
+
+
+@pytest.mark.parametrize("method", ["transform", "score_samples", "inverse_transform"])
+@pytest.mark.parametrize("n", [2, 70_000])
+def test_fitted_methods_refuse_bad_data(backend, method, n):
+    with pytest.raises(NotFittedError):
+        getattr(PCA(), method)(X)
+    call = getattr(PCA(backend=backend).fit(X), method)
+    with pytest.raises(ValueError, match="NaN in column 2"):
+        call(spoilt((n, 12), np.nan))
+    with pytest.raises(ValueError, match="X has 11"):
+        call(X[:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("n_components", value) for value in (-1, 13, 1.0, 2.5, "all", True)]
+    + [("svd_solver", "qr"), ("scale", "std"), ("backend", "gpu"), ("progress", "yes")],
+)
+def test_bad_parameters_are_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        PCA(**{name: value}).fit(X)
+
+
+@pytest.mark.parametrize("shape", [(500, 60), (70_000, 32), (3000, 700)])
+def test_concurrent_fits_give_the_same_bits(shape):
+    data = cloud(shape[0], np.arange(1, shape[1] + 1) ** -0.5).astype(np.float32)
+
+    def fit(_):
+        return PCA(5, backend="cpu").fit(data).components_
+
+    alone = fit(None)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(np.array_equal(alone, other) for other in pool.map(fit, range(6)))

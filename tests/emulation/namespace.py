@@ -104,7 +104,7 @@ def build():
         **{name: _function(getattr(np, name)) for name in f"{UFUNCS} {OTHERS}".split()},
         **{name: _function(getattr(np, name), True) for name in ON_ARRAYS.split()},
     )
-    kinds = ("coo_matrix", "csc_matrix", "csr_matrix", "issparse", "spmatrix")
+    kinds = ("coo_matrix", "csc_matrix", "csr_matrix", "issparse", "spmatrix", "vstack")
     matrices = _module("cupyx.scipy.sparse", **{name: getattr(sparse, name) for name in kinds})
     scipy = _module("cupyx.scipy", sparse=matrices)
     cupyx = _module(

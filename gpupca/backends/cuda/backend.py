@@ -21,6 +21,8 @@ from gpupca.sources.centred import Centred
 
 # What a block function may take for each row of a sparse block: products with a few hundred axes.
 IMPLICIT_ROW_BYTES = 4096
+# A float32 sum over this many rows still has five digits.
+FLOAT32_SUM_ROWS = 1 << 17
 # The most that one block of results takes on its way to a host array.
 DOWNLOAD_BYTES = 64 << 20
 # Up to this order LAPACK finishes before cuSOLVER has got through its launches.
@@ -113,6 +115,8 @@ class CudaBackend(Backend):
             nonlocal total
             total = combine(total, function(block, rows))
 
+        if dtype != FLOAT64 and not (implicit and data.source.stored is not None):
+            max_rows = min(max_rows or FLOAT32_SUM_ROWS, FLOAT32_SUM_ROWS)
         self._each_block(data, consume, dtype, 0, max_rows, implicit)
         return total
 

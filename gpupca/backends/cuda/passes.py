@@ -128,15 +128,20 @@ def run_pass(
     row_bytes += _slab_row_bytes(data, densified)
     step = max(1, min(card.buffer_bytes() // max(1, row_bytes), max_rows or length, MAX_ROWS))
     stage, done = Stage("reading", length), 0
-    while done < length:
+
+    # A function of its own, so that a failed attempt lets go of its slabs.
+    def attempt() -> None:
+        nonlocal done
+        with closing(_device_slabs(card, data, step, done)) as slabs:
+            for start, slab in slabs:
+                consume(slab, slice(start, start + slab.shape[0]))
+                done = start + slab.shape[0]
+                del slab  # so that its memory serves the next upload
+                stage.reach(done)
+
+    while True:
         try:
-            with closing(_device_slabs(card, data, step, done)) as slabs:
-                for start, slab in slabs:
-                    consume(slab, slice(start, start + slab.shape[0]))
-                    done = start + slab.shape[0]
-                    del slab  # so that its memory serves the next upload
-                    stage.reach(done)
-            return
+            return attempt()
         except card.xp.cuda.memory.OutOfMemoryError as error:
             if isinstance(source, KeptSource) and source.copy is not None:
                 source.release()

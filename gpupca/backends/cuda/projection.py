@@ -25,6 +25,7 @@ def suits_shortcut(data: Centred, axes: Array) -> bool:
         and source.dtype == axes.dtype
         and data.root_weights is None
         and not data.transposed
+        and (data.factor is None or data.factor.min() > 1e-20)  # or the scaled axes underflow
         and n * d >= LEAST_CELLS
         and axes.ndim == 2
         and 0 < axes.shape[1] <= MOST_AXES

@@ -1,0 +1,32 @@
+from contextlib import nullcontext
+
+import pytest
+
+from gpupca.backends.cuda import CudaBackend
+from tests import emulation
+from tests.conftest import HAS_GPU
+
+
+@pytest.fixture
+def cuda():
+    """An active backend, on the GPU if there is one."""
+    with nullcontext() if HAS_GPU else emulation.install():
+        backend = CudaBackend()
+        with backend.activate():
+            yield backend
+
+
+@pytest.fixture
+def emulated():
+    """An active backend on the stand-in, for tests that look inside the device or break it."""
+    with emulation.install():
+        backend = CudaBackend()
+        with backend.activate():
+            yield backend
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Small inputs then take many blocks, and host arrays go by the threaded upload."""
+    monkeypatch.setattr("gpupca.backends.cuda.card.BUFFER_BYTES", 1 << 18)
+    monkeypatch.setattr("gpupca.backends.cuda.upload.PIECE_BYTES", 1 << 12)

@@ -1,0 +1,172 @@
+"""Finding a device, checking it, compiling for it, and reporting on it."""
+
+import sys
+from importlib.resources import files
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from gpupca import PCA, show_config
+from gpupca.backends.base import FLOAT32, FLOAT64
+from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
+from gpupca.backends.cuda.launch import Program
+from gpupca.backends.cuda.self_check import LEAST_TRUNCATION, tensor_core_truncation
+from gpupca.sources.base import Source, working_dtype
+from gpupca.sources.centred import Centred
+from tests.cuda.matrices import assert_within_rounding, blocks_of, centred_pair, normal
+from tests.emulation import cublas, device
+
+KERNEL_FILES = sorted(f.name for f in files("gpupca.kernels").iterdir() if f.name.endswith(".cu"))
+
+
+def compile_for(program, architecture):
+    core = pytest.importorskip("cuda.core")
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    headers = find_nvidia_header_directory("cudart")
+    options = core.ProgramOptions(arch=architecture, std="c++17", ftz=True, include_path=headers)
+    return core.Program(program.code(), "c++", options).compile("cubin").code
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("file", KERNEL_FILES)
+def test_nvrtc_compiles_each_file(file, architecture):
+    assert compile_for(Program(file, real=FLOAT32), architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("name", ["bool", "uint64", "float16", "bfloat16"])
+def test_nvrtc_compiles_the_unusual_types(name):
+    stored = np.dtype(getattr(ml_dtypes, name, name))
+    program = Program("pack_half.cu", stored, working_dtype(stored), FLOAT64, transposed=True)
+    assert compile_for(program, "sm_75").startswith(b"\x7fELF")
+
+
+def test_missing_cupy_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(CudaUnavailableError, match=r"CuPy, which is not installed.*cuda12"):
+        CudaBackend()
+
+
+@pytest.mark.parametrize(("status", "words"), [(35, "driver"), (100, "CUDA_VISIBLE_DEVICES")])
+def test_a_missing_driver_or_device_is_named(emulated, monkeypatch, status, words):
+    def fail():
+        raise device.CUDARuntimeError(status)
+
+    monkeypatch.setattr(device.runtime, "getDeviceCount", fail)
+    with pytest.raises(CudaUnavailableError, match=words):
+        CudaBackend()
+
+
+def test_missing_libraries_are_named(emulated, monkeypatch):
+    def fail(name):
+        raise ImportError(name)
+
+    monkeypatch.delattr(emulated.xp.cuda, "cusolver")
+    monkeypatch.setitem(vars(emulated.xp.cuda), "__getattr__", fail)
+    with pytest.raises(CudaUnavailableError, match="cuSOLVER"):
+        CudaBackend()
+
+
+def test_a_device_that_does_not_exist_is_named(cuda):
+    with pytest.raises(CudaUnavailableError, match="no CUDA device 99"):
+        CudaBackend(99)
+
+
+def test_data_on_another_device_stays_there(emulated):
+    cupy = emulated.xp
+    with cupy.cuda.Device(1):
+        X = cupy.asarray(normal(300, 6))
+    assert PCA(2).fit_transform(X).device.id == 1
+    assert cupy.cuda.Device().id == 0
+
+
+@pytest.fixture
+def unchecked(emulated):
+    """A backend whose self-check is yet to run."""
+    tensor_core_truncation.cache_clear()
+    yield emulated
+    tensor_core_truncation.cache_clear()
+
+
+def test_the_self_check_passes(cuda):
+    assert "float16" in cuda.hardware().rates
+
+
+def test_rounding_allows_for_the_truncation_that_the_card_shows(unchecked, monkeypatch):
+    monkeypatch.setattr(cublas, "adder_bits", 25)
+    assert tensor_core_truncation(unchecked.card) > LEAST_TRUNCATION
+    X = normal(5000, 12)
+    for case in X, X[:, :1] + 0.01 * X, (1.5 + 0.1 * X).astype(np.float16):
+        data, B = centred_pair(case, plain=True)
+        assert_within_rounding(unchecked, unchecked.scatter(data, "float16"), B)
+
+
+@pytest.mark.parametrize("fault", ["short adders", "no such product", "too old"])
+def test_a_card_that_fails_gets_plain_cublas(unchecked, monkeypatch, fault):
+    if fault == "short adders":
+        monkeypatch.setattr(cublas, "adder_bits", 20)
+    elif fault == "no such product":
+        monkeypatch.setattr(cublas, "_SUPPORTED", cublas._SUPPORTED - {(2, 2, 0, 68)})
+    else:
+        monkeypatch.setattr(unchecked.card, "capability", 61)
+    assert set(unchecked.hardware().rates) == {"float32", "float64"}
+    assert PCA(2, backend="cuda").fit(normal(20_000, 64)).plan_.arithmetic != "float16"
+
+
+def test_slow_float64_reaches_the_planner(emulated, monkeypatch):
+    monkeypatch.setitem(device.ATTRIBUTES, "SingleToDoublePrecisionPerfRatio", (87, 64))
+    rates = emulated.hardware().rates
+    assert rates["float32"] == 64 * rates["float64"]
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "int8"])
+def test_torch_slabs_are_borrowed(emulated, name):
+    torch = pytest.importorskip("torch")
+
+    class OnDevice(torch.Tensor):
+        def __dlpack_device__(self):
+            return 2, 0
+
+    tensor = (10 * torch.from_numpy(normal(8, 50))).to(getattr(torch, name)).T
+
+    class TensorSource(Source):
+        shape, device, in_memory = (50, 8), 0, True
+        dtype = np.dtype(getattr(ml_dtypes, name, name))
+
+        def read(self, rows, columns=slice(None)):
+            return tensor.as_subclass(OnDevice)[rows, columns]
+
+    source, want = TensorSource(), tensor.double().numpy()
+    np.testing.assert_array_equal(blocks_of(emulated, Centred(source)), want)
+    np.testing.assert_array_equal(emulated.to_host(source.read(slice(9))).astype(float), want[:9])
+
+
+def test_show_config_describes_the_device(emulated, capsys):
+    show_config()
+    report = capsys.readouterr().out
+    assert f"numpy           {np.__version__}" in report
+    assert "Emulated GPU" in report
+    assert "passed the self-check" in report
+
+
+def test_show_config_says_why_cuda_is_unavailable(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    show_config()
+    assert "CuPy, which is not installed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda cupy, a: a + np.ones(3),
+        lambda cupy, a: np.ones((3, 3)) @ a,
+        lambda cupy, a: np.asarray(a),
+        lambda cupy, a: cupy.sum(np.ones(3)),
+        lambda cupy, a: a.max(initial=0),
+        lambda cupy, a: cupy.vecdot(a, a),
+    ],
+)
+def test_the_stand_in_is_as_strict_as_cupy(cuda, misuse):
+    with pytest.raises((TypeError, AttributeError)):
+        misuse(cuda.xp, cuda.xp.ones(3))

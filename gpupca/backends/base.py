@@ -1,7 +1,7 @@
 """What a solver may ask of a processor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -82,6 +82,8 @@ class Backend(ABC):
 
     name: str
     xp: Any
+    # The side of a square tile of pairwise work: here, enough to hide the cost of its launches.
+    tile_side = 4096
 
     @abstractmethod
     def hardware(self) -> Hardware: ...
@@ -93,6 +95,10 @@ class Backend(ABC):
     def dense_work(self, order: int) -> AbstractContextManager[Any]:
         """Say that the dense algebra inside is on matrices of about this order."""
         return nullcontext()
+
+    def spread(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+        """`function` of each task, in order. Tasks may run on several threads at once."""
+        return [function(task) for task in tasks]
 
     @abstractmethod
     def asarray(self, array: Any, dtype: Any = None) -> Array:

@@ -11,8 +11,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpupca import progress
 from gpupca.backends.base import Backend
+from gpupca.backends.cpu import CpuBackend
 from gpupca.dispatch import choose_backend
 from gpupca.estimators.parameters import check_choice
+from gpupca.planning import require_memory
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
 
@@ -57,8 +59,24 @@ class Estimator(BaseEstimator):
             self._check_columns(X, source)
         return source
 
+    def _scores_source(self, X: Any) -> Source:
+        """Scores for a fitted model's `inverse_transform`."""
+        check_is_fitted(self)
+        scores = as_source(X)
+        if scores.shape[1] != self.n_components_:
+            raise ValueError(
+                f"X has {scores.shape[1]} columns, but this model has {self.n_components_} "
+                "components. Pass scores from its transform."
+            )
+        return scores
+
     def _backend(self, source: Source, multiply_adds: float) -> Backend:
         return choose_backend(self.backend, source, multiply_adds)
+
+    def _check_room(self, backend: Backend, source: Source, size: int, remedy: str) -> None:
+        if size > 1 << 26:
+            holder = CpuBackend() if source.device is None else backend
+            require_memory(size, holder.hardware(), "The result", remedy)
 
     def _progress(self, action: str) -> AbstractContextManager[None]:
         setting = getattr(self, "progress", "auto")

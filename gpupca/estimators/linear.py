@@ -17,7 +17,6 @@ from gpupca.solvers import projection
 from gpupca.solvers.centring import centres_implicitly
 from gpupca.solvers.decomposition import Decomposition
 from gpupca.solvers.model import LinearModel, covariance_power
-from gpupca.sources import as_source
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 
@@ -64,14 +63,8 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows, in the input's units, that have the given scores and no residual."""
-        check_is_fitted(self)
-        scores = as_source(X)
+        scores = self._scores_source(X)
         (n, count), d = scores.shape, self.n_features_in_
-        if count != len(self.components_):
-            raise ValueError(
-                f"X has {count} columns, but this model has {len(self.components_)} components. "
-                "Pass scores from its transform."
-            )
         axes = self.components_
         if self.whiten:
             axes = axes * np.sqrt(self.explained_variance_)[:, None]
@@ -158,11 +151,6 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         arithmetic = FLOAT64 if implicit or (self.whiten and self._model.steep) else dtype
         projection.project(backend, data, self._axes(), arithmetic, scores, implicit=implicit)
         return source.wrap(scores) if out is None else out
-
-    def _check_room(self, backend: Backend, source: Source, size: int, remedy: str) -> None:
-        if size > 1 << 26:
-            holder = CpuBackend() if source.device is None else backend
-            require_memory(size, holder.hardware(), "The result", remedy)
 
 
 def _checked_out(out: Any, shape: tuple[int, int], source: Source, backend: Backend) -> Any:

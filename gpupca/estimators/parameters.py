@@ -16,6 +16,20 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"The {name!r} parameter must be one of {options}, not {value!r}.")
 
 
+def check_number(
+    name: str, value: Any, least: float, *, whole: bool = False, optional: bool = False
+) -> None:
+    if value is None and optional:
+        return
+    typed = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (typed and least <= float(value) and np.isfinite(float(value))):
+        kind = "an integer" if whole else "a finite number"
+        bound = f" of at least {least:g}" if np.isfinite(least) else ""
+        raise ValueError(
+            f"The {name!r} parameter must be {'None or ' * optional}{kind}{bound}, not {value!r}."
+        )
+
+
 def check_selection(n_components: Any, shape: tuple[int, int]) -> Selection:
     """`n_components` as a plain int, float, string or None."""
     if n_components is None or (

@@ -1,15 +1,15 @@
-"""Passes over the data on the host's cores."""
+"""Chooses the code and the threads for each pass on the host."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import reduce
+from collections.abc import Callable, Sequence, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
-import psutil
+import scipy.linalg
 import scipy.sparse
 
 from gpupca.backends.base import (
+    FLOAT32,
     FLOAT64,
     Array,
     Backend,
@@ -17,52 +17,59 @@ from gpupca.backends.base import (
     Hardware,
     Scatter,
     add,
-    float_rounding,
 )
+from gpupca.backends.cpu import block_passes, machine
 from gpupca.backends.cpu.blas_threads import Mode, allowed_threads, blas_mode
-from gpupca.backends.cpu.blocks import Centring, sparse_block
-from gpupca.backends.cpu.lanes import run_lanes, share
-from gpupca.sources.base import Source
+from gpupca.backends.cpu.blocks import store
+from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk
+from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+
+# Smaller inputs never load numba, which takes longer than their whole fit.
+COMPILED_CELLS = 1 << 61
+LANE_CELLS = 1 << 17  # the least that is worth waking a thread for
+# Below this order BLAS's threads gain little, and then spin on the cores that the lanes need.
+THREADED_ORDER = 600
+# With more vectors than this, BLAS repays its packing and matches the fused kernels.
+FUSED_VECTORS = 256
 
 
 class CpuBackend(Backend):
+    """`threads` defaults to the cores that affinity and threadpoolctl's limits allow.
+
+    With `threads=1` the backend leaves BLAS's thread count alone and never waits for another fit,
+    as suits a worker of some other scheduler.
+    """
+
     name = "cpu"
     xp = np
+    tile_side = 512  # a tile stays in cache
 
     def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise ValueError(f"threads must be at least 1, or None for all cores, not {threads}.")
         self.threads = threads
 
-    def _blas(self, mode: Mode) -> AbstractContextManager[Any]:
-        return nullcontext() if self.threads == 1 else blas_mode(mode)
-
     def hardware(self) -> Hardware:
-        cores = self.threads or allowed_threads()
-        return Hardware(
-            backend=self.name,
-            free_bytes=psutil.virtual_memory().available,
-            buffer_bytes=256 << 20,
-            rates={"float64": 2e10 * cores, "float32": 4e10 * cores},
-            read_rate=1e10,
-            upload_rate=float("inf"),
-            eigh_rate=8e9,
-            eigh_latency=1e-5,
-            step_latency=3e-4,
-        )
+        return machine.describe(self.threads or allowed_threads())
 
     def activate(self) -> AbstractContextManager[Any]:
         return self._blas("users")
 
     def dense_work(self, order: int) -> AbstractContextManager[Any]:
-        return self._blas("single" if order < 600 else "users")
+        return self._blas("single" if order < THREADED_ORDER else "users")
+
+    def spread(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+        lanes = min(len(tasks), self.threads or allowed_threads())
+        with self._blas("single") if lanes > 1 else nullcontext():
+            done = run_lanes(lambda lane: [function(task) for task in tasks[lane::lanes]], lanes)
+        return [done[i % lanes][i // lanes] for i in range(len(tasks))]
 
     def asarray(self, array: Any, dtype: Any = None) -> Array:
         return np.asarray(array, dtype)
 
     def to_host(self, array: Any) -> np.ndarray:
-        if scipy.sparse.issparse(array):
-            return array.toarray()
-        return np.asarray(array)
+        return array.toarray() if scipy.sparse.issparse(array) else np.asarray(array)
 
     def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return np.empty(shape, dtype)
@@ -77,32 +84,8 @@ class CpuBackend(Backend):
         max_rows: int | None = None,
         implicit: bool = False,
     ) -> Any:
-        centring = Centring(data, dtype)
-        n, d = data.shape
-        lanes = 1 if n * d < 1 << 18 else self.threads or allowed_threads()
-        fit = max(1, (96 << 20) // (lanes * d * 8))
-        step = min(n, max_rows or n, fit, max(512, min(4096, (1 << 17) // d)))
-        spaces = [np.empty(step * d, centring.dtype) for _ in range(lanes)]
-        total = None
-
-        def work(lane: int) -> Any:
-            part, mine = None, share(slab.shape[0], lane, lanes)
-            for first in range(mine.start, mine.stop, step):
-                piece = slab[first : min(mine.stop, first + step)]
-                rows = slice(start + first, start + first + piece.shape[0])
-                if implicit and scipy.sparse.issparse(piece):
-                    block: Any = sparse_block(data, piece, rows)
-                else:
-                    block = centring.dense(piece, rows, spaces[lane])
-                part = combine(part, function(block, rows))
-            return part
-
-        with self._blas("single"), np.errstate(all="ignore"):
-            for start, slab in data.slabs(step * lanes * 16):  # noqa: B007
-                slab = slab if scipy.sparse.issparse(slab) else self.to_host(slab)
-                parts = [part for part in run_lanes(work, lanes) if part is not None]
-                total = reduce(combine, parts, total)
-        return total
+        with self._walk(data) as walk:
+            return block_passes.fold(walk, function, dtype, combine, max_rows, implicit)
 
     def map(
         self,
@@ -114,32 +97,99 @@ class CpuBackend(Backend):
         max_rows: int | None = None,
         implicit: bool = False,
     ) -> bool:
-        def store(block: Array, rows: slice) -> bool:
-            out[rows] = function(block, rows)
-            return bool(np.isfinite(out[rows]).all())
-
-        def both(total: bool | None, part: bool) -> bool:
-            return part and total is not False
-
-        return self.fold(data, store, dtype, combine=both, max_rows=max_rows, implicit=implicit)
+        return self.fold(
+            data,
+            lambda block, rows: store(out, rows, function(block, rows)),
+            dtype,
+            combine=lambda total, part: part and total is not False,
+            max_rows=max_rows,
+            implicit=implicit,
+        )
 
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
-        def sums(block: Array, rows: slice) -> Any:
-            return _sums(data, block, rows), np.einsum("ij,ij->j", block, block)
+        with self._walk(data) as walk:
+            if not walk.compiled:
+                return block_passes.column_sums(walk)
+            from gpupca.backends.cpu import panel_passes, sparse_passes
 
-        return self.fold(data, sums, FLOAT64)
+            return (panel_passes if data.source.stored is None else sparse_passes).column_sums(walk)
 
     def scatter(self, data: Centred, arithmetic: str) -> Scatter:
-        def moments(block: Array, rows: slice) -> Any:
-            return block.T @ block, _sums(data, block, rows)
+        """Where the kernels of "int16" or "sparse" do not apply, BLAS does better than asked."""
+        dtype = FLOAT32 if arithmetic in ("int16", "float32") else FLOAT64
+        if _is_large(data) and arithmetic == "sparse" and data.source.stored is not None:
+            from gpupca.backends.cpu import sparse_passes
 
-        dtype = np.dtype(arithmetic)
-        matrix, sums = self.fold(data, moments, dtype)
-        squares = matrix.diagonal().copy()
-        return Scatter(matrix, sums, squares, float_rounding(squares, data.shape[0], dtype))
+            with self._walk(data) as walk:
+                return sparse_passes.scatter(walk)
+        if _suits_kernels(data, dtype):
+            from gpupca.backends.cpu import panel_passes
+
+            with self._walk(data) as walk:
+                return panel_passes.scatter(walk, dtype, integer=arithmetic == "int16")
+        # Each lane holds a product and a sum. If they are too large, BLAS's threads share one.
+        with self._walk(data, lane_bytes=16 * data.shape[1] ** 2) as walk:
+            return block_passes.scatter(walk, dtype)
+
+    def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
+        passes = _product_passes(data, axes, implicit)
+        if passes is None:
+            return super().project(data, axes, out, implicit=implicit)
+        with self._walk(data) as walk:
+            return passes.project(walk, axes, out)
+
+    def normal_product(self, data: Centred, vectors: Array, *, implicit: bool = False) -> Array:
+        passes = _product_passes(data, vectors, implicit)
+        if passes is None:
+            return super().normal_product(data, vectors, implicit=implicit)
+        with self._walk(data) as walk:
+            return passes.normal_product(walk, vectors)
+
+    def eigh(self, matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
+        order = len(matrix)
+        if count is not None and order >= 64 and 0 < 6 * count <= order:
+            subset = order - count, order - 1
+            # Bisection and inverse iteration can fail, or come up short, in a tight cluster.
+            with suppress(np.linalg.LinAlgError):
+                values, vectors = scipy.linalg.eigh(matrix.T, subset_by_index=subset, driver="evx")
+                if len(values) == count:
+                    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
+        return super().eigh(matrix)
+
+    def _blas(self, mode: Mode) -> AbstractContextManager[Any]:
+        return nullcontext() if self.threads == 1 else blas_mode(mode)
+
+    @contextmanager
+    def _walk(self, data: Centred, lane_bytes: int = 0) -> Iterator[Walk]:
+        n, d = data.shape
+        lanes = max(1, n * d // LANE_CELLS)
+        if lanes > 1:
+            lanes = min(lanes, self.threads or allowed_threads())
+        crowded = lanes * lane_bytes > 2 * BUDGET_BYTES
+        # Passes report non-finite values through their results.
+        with self._blas("users" if crowded else "single"), np.errstate(all="ignore"):
+            yield Walk(data, 1 if crowded else lanes, _is_large(data), self.threads != 1)
 
 
-def _sums(data: Centred, block: np.ndarray, rows: slice) -> np.ndarray:
-    if data.root_weights is None or data.transposed:
-        return block.sum(axis=0, dtype=FLOAT64)
-    return data.root_weights[rows] @ block
+def _is_large(data: Centred) -> bool:
+    n, d = data.shape
+    return n * d >= COMPILED_CELLS
+
+
+def _suits_kernels(data: Centred, dtype: np.dtype) -> bool:
+    """The product kernels widen values as they read them, but never narrow them."""
+    fits = working_dtype(data.source.dtype).itemsize <= dtype.itemsize
+    return machine.IS_X86 and fits and _is_large(data)
+
+
+def _product_passes(data: Centred, vectors: np.ndarray, implicit: bool) -> Any:
+    """The module whose kernels multiply by these vectors, or None if BLAS should."""
+    if implicit and data.source.stored is not None and _is_large(data) and vectors.size:
+        from gpupca.backends.cpu import sparse_passes
+
+        return sparse_passes
+    if _suits_kernels(data, vectors.dtype) and 0 < vectors.shape[1] <= FUSED_VECTORS:
+        from gpupca.backends.cpu import product_passes
+
+        return product_passes
+    return None

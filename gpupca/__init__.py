@@ -1,6 +1,22 @@
 """Fast PCA on CUDA GPUs and CPUs, accurate by default, with scikit-learn's API."""
 
 from gpupca.config import show_config
+from gpupca.estimators.incremental import IncrementalPCA
+from gpupca.estimators.kernel_pca import KernelPCA
+from gpupca.estimators.monitor import Monitor
 from gpupca.estimators.pca import PCA
+from gpupca.estimators.pcr import PCR, PCRCV
+from gpupca.estimators.pruner import CorrelationPruner
+from gpupca.estimators.sparse_pca import SparsePCA
 
-__all__ = ["PCA", "show_config"]
+__all__ = [
+    "PCA",
+    "PCR",
+    "PCRCV",
+    "CorrelationPruner",
+    "IncrementalPCA",
+    "KernelPCA",
+    "Monitor",
+    "SparsePCA",
+    "show_config",
+]

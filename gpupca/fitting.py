@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gpupca.backends.base import Backend, Hardware
+from gpupca.cluster.fitting import decompose_chunks
 from gpupca.dispatch import data_bytes
 from gpupca.planning import Plan, Route, Workload, krylov_count_limit, routes
 from gpupca.solvers.centring import Scale
@@ -16,6 +17,7 @@ from gpupca.solvers.promise import Promise
 from gpupca.solvers.quantiles import interquartile_range
 from gpupca.solvers.selection import Selection, select_count
 from gpupca.sources.base import Source
+from gpupca.sources.dask import DaskSource
 
 REASONS = {
     "covariance": "tall data, so the columns' scatter is the smaller",
@@ -45,13 +47,14 @@ def decompose(
         source.stored,
         on_host=source.device is None,
     )
+    if isinstance(source, DaskSource):
+        spread = _spread(backend, source, scale, weights)
+        return decompose_chunks(backend, source, work, center, spread, weights, solver, seed)
     options = routes(work, hardware, solver)
     route = options[0]
     if route.solver != "covariance" or scale == "robust":
         source = backend.keep(source)
-    spread: Scale = (
-        interquartile_range(backend, source, weights) if scale == "robust" else bool(scale)
-    )
+    spread = _spread(backend, source, scale, weights)
     job = Job(backend, source, n_components, center, spread, weights, seed, promise)
     reason = REASONS[route.solver] if solver == "auto" else f"svd_solver={solver!r}"
     found = _follow(job, work, hardware, *options)
@@ -62,6 +65,12 @@ def decompose(
     arithmetic = ", then ".join(job.arithmetics)
     plan = Plan(backend.name, route.solver, arithmetic, job.passes, route.state_bytes, reason)
     return found.leading(select_count(backend, n_components, found, seed)), plan
+
+
+def _spread(
+    backend: Backend, source: Source, scale: bool | str, weights: np.ndarray | None
+) -> Scale:
+    return interquartile_range(backend, source, weights) if scale == "robust" else bool(scale)
 
 
 def _follow(

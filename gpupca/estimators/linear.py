@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from gpupca.backends.base import FLOAT64, Backend
 from gpupca.backends.cpu import CpuBackend
+from gpupca.cluster.lazy import map_rows, store_rows
 from gpupca.dispatch import resolve
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.export import sklearn_equivalent
@@ -19,6 +20,7 @@ from gpupca.solvers.decomposition import Decomposition
 from gpupca.solvers.model import LinearModel, covariance_power
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+from gpupca.sources.dask import DaskSource, is_dask
 
 # Up to here, setting up a pass would take longer than the arithmetic.
 FEW_CELLS = 1 << 15
@@ -51,6 +53,8 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def transform(self, X: Any, out: Any = None) -> Any:
         """The scores of each row, in `out` if given: any float array or memmap of their shape."""
+        if is_dask(X):
+            return self._lazy_scores(self._dask_source(X), out)
         source = self._source(X)
         n, d = source.shape
         if type(X) is np.ndarray and out is None and n * d <= FEW_CELLS:
@@ -63,6 +67,9 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows, in the input's units, that have the given scores and no residual."""
+        if is_dask(X):
+            check_is_fitted(self)
+            return map_rows(DaskSource(X), self._for_workers().inverse_transform)
         scores = self._scores_source(X)
         (n, count), d = scores.shape, self.n_features_in_
         axes = self.components_
@@ -78,6 +85,8 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log-likelihood under probabilistic PCA, leaving out null directions."""
+        if is_dask(X):
+            return map_rows(self._dask_source(X), self._for_workers().score_samples)
         source = self._source(X)
         (n, d), model = source.shape, self._model
         backend = self._backend(source, 2 * n * d * len(self.components_))
@@ -139,6 +148,8 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         self, backend: Backend, source: Source, out: Any, kept: Source | None = None
     ) -> Any:
         """`kept` is the backend's own copy of `source`, if it has one."""
+        if isinstance(source, DaskSource):
+            return self._lazy_scores(source, out)
         shape, dtype = (source.shape[0], len(self.components_)), self._result_dtype(source)
         if out is None:
             size = shape[0] * shape[1] * dtype.itemsize
@@ -151,6 +162,26 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         arithmetic = FLOAT64 if implicit or (self.whiten and self._model.steep) else dtype
         projection.project(backend, data, self._axes(), arithmetic, scores, implicit=implicit)
         return source.wrap(scores) if out is None else out
+
+    def _dask_source(self, X: Any) -> DaskSource:
+        source = DaskSource(X)
+        self._source(source.example)
+        return source
+
+    def _lazy_scores(self, source: DaskSource, out: Any) -> Any:
+        scores = map_rows(source, self._for_workers().transform)
+        if out is None:
+            return scores
+        shape = (source.shape[0], len(self.components_))
+        return store_rows(scores, _checked_out(out, shape, source, CpuBackend()))
+
+    def _for_workers(self) -> "LinearProjection":
+        """A copy for bare chunks, which a later fit cannot change under a lazy result."""
+        model = clone(self).set_output(transform="default")
+        for name in ("_model", "components_", "explained_variance_", "mean_", "scale_"):
+            setattr(model, name, getattr(self, name))
+        vars(model).update(n_features_in_=self.n_features_in_, _labels=None, progress=False)
+        return model
 
 
 def _checked_out(out: Any, shape: tuple[int, int], source: Source, backend: Backend) -> Any:

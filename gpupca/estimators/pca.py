@@ -3,6 +3,8 @@
 from typing import Any, Self
 
 from gpupca.backends.base import Backend
+from gpupca.cluster.backend import ClusterBackend
+from gpupca.dispatch import resolve
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import (
     check_choice,
@@ -13,6 +15,7 @@ from gpupca.estimators.parameters import (
 from gpupca.fitting import decompose
 from gpupca.planning import SOLVERS, fit_multiply_adds
 from gpupca.sources.base import Source
+from gpupca.sources.dask import DaskSource
 from gpupca.sources.weights import check_weights
 
 
@@ -108,6 +111,8 @@ class PCA(LinearProjection):
         check_choice("scale", self.scale, (True, False, "robust"))
         check_choice("svd_solver", self.svd_solver, SOLVERS)
         selection = check_selection(self.n_components, source.shape)
+        if isinstance(source, DaskSource):
+            return ClusterBackend(resolve(self.backend))
         return self._backend(source, fit_multiply_adds(*source.shape, selection))
 
     def _fit(self, backend: Backend, source: Source, sample_weight: Any) -> None:

@@ -50,6 +50,11 @@ class Summary:
     def height(self) -> int:
         return sum(map(len, self.rows))
 
+    def working_bytes(self, more_rows: int = 0) -> int:
+        """About the most that taking in `more_rows` and solving allocates."""
+        d, height = len(self.origin), self.height + more_rows
+        return 8 * d * (3 * height if self.matrix is None and height <= d else 6 * d)
+
     def merge(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows (Chan, Golub and LeVeque). The stack only grows."""
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)

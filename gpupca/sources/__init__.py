@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 
 from gpupca.sources.base import Source
 from gpupca.sources.chunked import ChunkedSource
+from gpupca.sources.dask import DaskSource, is_dask
 from gpupca.sources.dense import DenseSource
 from gpupca.sources.device_sparse import DeviceSparse
 from gpupca.sources.dlpack import dlpack_source
@@ -36,6 +37,8 @@ def as_source(X: Any, *, allow_missing: bool = False) -> Source:
         return DenseSource(X)
     if "cupyx.scipy.sparse" in sys.modules and sys.modules["cupyx.scipy.sparse"].issparse(X):
         return DeviceSparse(X, X.data.device.id)
+    if is_dask(X):
+        return DaskSource(X)
     if _is(X, "torch", "Tensor"):
         return tensor_source(X)
     if _is(X, "h5py", "Dataset") or _is(X, "zarr", "Array"):

@@ -1,0 +1,1 @@
+"""Dask: work goes to the chunks, and only small results come back."""

@@ -1,0 +1,63 @@
+"""PCA of a Dask source: one pass of merged summaries, or Krylov passes where it is wide."""
+
+import numpy as np
+
+from gpupca.backends.base import Backend
+from gpupca.cluster.backend import ClusterBackend
+from gpupca.cluster.moments import measure_chunks, summarise_chunks
+from gpupca.planning import Plan, Workload, require_memory, routes
+from gpupca.solvers.centring import Scale
+from gpupca.solvers.decomposition import Decomposition
+from gpupca.solvers.from_summary import solve_summary
+from gpupca.solvers.iterative import FIRST_COUNT, solve_by_krylov
+from gpupca.solvers.job import Job
+from gpupca.solvers.krylov import EXTRA
+from gpupca.solvers.selection import Selection, select_count
+from gpupca.solvers.summary import Summary
+from gpupca.sources.dask import DaskSource
+
+# Above this, the d x d results of the chunks (128 MB here) cost too much to hold and to send.
+WIDEST_SUMMARY = 4096
+# Up to this, the summary is small whatever the count of rows.
+NARROW = 512
+
+
+def decompose_chunks(
+    backend: Backend,
+    source: DaskSource,
+    work: Workload,
+    center: bool,
+    scale: Scale,
+    weights: np.ndarray | None,
+    solver: str,
+    seed: int,
+) -> tuple[Decomposition, Plan]:
+    client = backend if isinstance(backend, ClusterBackend) else ClusterBackend(backend.name)
+    (n, d), selection, hardware = source.shape, work.selection, client.hardware()
+    name = f"dask ({client.setting})"
+    if not _by_krylov(n, d, selection, solver):
+        state = Summary.empty(d).working_bytes(n)
+        remedy = "Ask for a count of components, with svd_solver='auto'."
+        require_memory(state, hardware, f"A summary of {d:,} columns", remedy)
+        summary = summarise_chunks(client.setting, source, center=center, weights=weights)
+        found = solve_summary(client, summary, selection, scale=scale, seed=seed)
+        reason = "each chunk's moments merge in a tree"
+        return found, Plan(name, "summary", summary.precision, 1, state, reason)
+
+    (route,) = routes(work, hardware, "randomized")
+    columns = measure_chunks(client.setting, source, center, scale, weights)
+    client.total_variance = float(columns.scaled_variance.sum())
+    job = Job(client, source, selection, center, scale, weights, seed, work.promise, 1, [], columns)
+    # A pass over a cluster has a large fixed cost, so the block is as wide as is of use.
+    searched = solve_by_krylov(job, (work.count or FIRST_COUNT) + EXTRA)
+    assert searched is not None
+    passes = 2 * job.passes - 2 if n < d else job.passes  # B(BᵀV) reads the chunks twice
+    reason = "wide chunks send back products, not d x d moments"
+    plan = Plan(name, "krylov", ", then ".join(job.arithmetics), passes, route.state_bytes, reason)
+    return searched.leading(select_count(client, selection, searched, seed)), plan
+
+
+def _by_krylov(n: int, d: int, selection: Selection, solver: str) -> bool:
+    if solver != "auto":
+        return solver in ("randomized", "arpack")
+    return selection not in (None, "mle") and (d > WIDEST_SUMMARY or d > max(n, NARROW))

@@ -1,0 +1,87 @@
+"""The moments of a Dask source, in one pass: each chunk's summary, merged in a tree."""
+
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from gpupca.backends.base import Backend
+from gpupca.backends.cpu import CpuBackend
+from gpupca.cluster.chunks import reduce_chunks
+from gpupca.solvers.centring import (
+    Columns,
+    Scale,
+    check_range,
+    first_guess,
+    refuse_non_finite,
+    total_weight,
+)
+from gpupca.solvers.from_summary import summary_columns
+from gpupca.solvers.summary import Summary, summarise
+from gpupca.sources.base import Source, working_dtype
+from gpupca.sources.centred import Centred
+from gpupca.sources.dask import DaskSource
+
+
+def summarise_chunks(
+    setting: str, source: DaskSource, *, center: bool = True, weights: np.ndarray | None = None
+) -> Summary:
+    """`setting` chooses the backend on each worker."""
+    work = source.shape[1] / 2
+    return reduce_chunks(
+        setting, source, _summary, _merge, work_per_cell=work, by_row=(weights,), shared=center
+    )
+
+
+def measure_chunks(
+    setting: str, source: DaskSource, center: bool, scale: Scale, weights: np.ndarray | None
+) -> Columns:
+    """`measure_columns` for a Dask source, with nothing larger than a row from each chunk."""
+    diagonal = partial(_diagonal, each=scale is not False)
+    total = reduce_chunks(
+        setting,
+        source,
+        diagonal,
+        _merge_diagonals,
+        work_per_cell=2,
+        by_row=(weights,),
+        shared=center,
+    )
+    columns = summary_columns(CpuBackend(), total, scale)
+    mean = (total.origin, total.offset) if center else (None, None)
+    roots = None if weights is None else np.sqrt(weights)
+    return replace(
+        columns, data=Centred(source, *mean, columns.data.factor, roots), mean=total.mean
+    )
+
+
+def _summary(backend: Backend, chunk: Source, center: bool, weights: np.ndarray | None) -> Summary:
+    return summarise(backend, chunk, center=center, weights=weights)
+
+
+def _merge(*parts: Summary) -> Summary:
+    backend = CpuBackend()
+    with backend.activate():
+        return reduce(Summary.merge, parts).compact(backend)
+
+
+def _diagonal(
+    backend: Backend, chunk: Source, center: bool, weights: np.ndarray | None, each: bool
+) -> Summary:
+    """A sketch of rank 0."""
+    (n, d), weight = chunk.shape, total_weight(chunk, weights)
+    if not weight:
+        refuse_non_finite(backend, chunk)
+        return replace(Summary.empty(d), count=n)
+    data, origin, offset = first_guess(backend, chunk, center, weights), np.zeros(d), np.zeros(d)
+    sums, squares = backend.column_sums(data)
+    check_range(backend, data, squares, each)
+    if data.origin is not None:
+        origin, offset = data.origin, sums / weight
+        _, squares = backend.column_sums(replace(data, offset=offset))
+    return Summary(n, weight, origin, offset, working_dtype(chunk.dtype).name, dropped=squares)
+
+
+def _merge_diagonals(*parts: Summary) -> Summary:
+    total = reduce(Summary.merge, parts)
+    return replace(total, rows=(), dropped=total.squares(CpuBackend()))

@@ -76,10 +76,10 @@ def asymptotic_thresholds(columns: np.ndarray, freedom: int, start: int, count: 
         low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
     places = (u + u * ((values / gaps) @ repeats) / freedom).real
     spacings = np.pi * np.abs(u) ** 2 / (freedom * u.imag)
-    # In spacings, the 95th percentile lies 1.16 above the first place (Tracy–Widom), and more
-    # further in. An eigenvalue that belongs to one column is pinned by that column's variance.
+    # In simulations the 95th percentile lies up to one spacing above the place, and less for an
+    # eigenvalue that belongs to one column, since that column's variance is fixed.
     own_share = (values**2 / np.abs(gaps) ** 2).max(axis=1) / freedom
-    return places + (1.6 - 0.44 / ranks) * spacings * np.sqrt(np.clip(1 - own_share, 0, 1))
+    return places + spacings * np.sqrt(np.clip(1 - own_share, 0, 1))
 
 
 def _height(real: np.ndarray, values: np.ndarray, strengths: np.ndarray) -> np.ndarray:

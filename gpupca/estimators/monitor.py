@@ -1,0 +1,174 @@
+"""Alarms for single rows, and drift tests for windows, against a PCA of normal data."""
+
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from gpupca.backends.base import FLOAT64, Backend
+from gpupca.dispatch import choose_backend, resolve
+from gpupca.estimators.base import Estimator
+from gpupca.estimators.linear import FEW_CELLS, LinearProjection
+from gpupca.estimators.parameters import check_choice
+from gpupca.progress import Stage
+from gpupca.solvers import control
+from gpupca.solvers.control import RowMeasure, Subspace
+from gpupca.solvers.drift import Drift, Reference, measure_drift
+from gpupca.sources.base import Source, working_dtype
+from gpupca.sources.views import RowSubset
+
+FOLDS = 10
+
+
+class Statistics(NamedTuple):
+    """One value a row, in float64."""
+
+    t2: Any  # Hotelling's T²: the squared distance within the components, in deviations
+    spe: Any  # the squared prediction error: the squared distance from them, in scaled units
+
+
+class Monitor(Estimator):
+    """Watches new rows for departures from the normal data that it was fitted to.
+
+    Parameters
+    ----------
+    pca : PCA, IncrementalPCA, TrimmedPCA or ProbabilisticPCA
+        Gives the settings. `fit` fits clones of it and leaves it as it is.
+    alpha : float
+        The false-alarm rate of each of the two limits, and of `drift`.
+    backend : "auto", "cpu" or "cuda"
+        "auto" follows `pca`.
+    progress : "auto" or bool
+
+    Attributes
+    ----------
+    pca_ : the clone that was fitted to all rows
+    t2_limit_, spe_limit_ : the values that a new normal row exceeds with probability `alpha`
+    n_features_in_, feature_names_in_
+    """
+
+    def __init__(
+        self,
+        pca: LinearProjection,
+        alpha: float = 0.01,
+        *,
+        backend: str = "auto",
+        progress: bool | str = "auto",
+    ) -> None:
+        self.pca = pca
+        self.alpha = alpha
+        self.backend = backend
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from normal rows, in time order if they have one."""
+        self._check_parameters()
+        with self._fitting(X) as source:
+            n = source.shape[0]
+            if n < FOLDS:
+                raise ValueError(
+                    f"X has {n} sample(s), and limits need at least {FOLDS}. Pass more normal rows."
+                )
+            self.pca_ = self._clone().fit(X)
+            self._subspace, self._alpha = _subspace_of(self.pca_), float(self.alpha)
+            backend = self._pass_backend(source)
+            # Folds are runs of rows: in a series, a row's neighbours would give it away.
+            folds = np.arange(n) * FOLDS // n
+            held_out, stage = [], Stage("limits", FOLDS)
+            for fold in range(FOLDS):
+                stage.reach(fold)
+                subspace = self._refit(RowSubset(source, folds != fold))
+                held_out.append(_host_pairs(backend, RowSubset(source, folds == fold), subspace))
+            self.t2_limit_, self.spe_limit_ = control.control_limits(
+                self._subspace,
+                working_dtype(source.dtype),
+                np.concatenate(held_out),
+                _host_pairs(backend, source, self._subspace),
+                self._alpha,
+            )
+            subspace = self._refit(RowSubset(source, folds % 2 == 0))
+            with backend.activate():
+                self._reference = Reference.of(backend, RowSubset(source, folds % 2 == 1), subspace)
+        return self
+
+    def statistics(self, X: Any) -> Statistics:
+        """Each row's `t2` and `spe`."""
+        source = self._source(X)
+        pairs = self._measure(X, source, control.t2_and_spe, 2)
+        return Statistics(source.wrap(pairs[:, 0]), source.wrap(pairs[:, 1]))
+
+    def predict(self, X: Any) -> Any:
+        """−1 for a row over either limit, and 1 for any other."""
+        source = self._source(X)
+        pairs = self._measure(X, source, control.t2_and_spe, 2)
+        alarms = (pairs[:, 0] > self.t2_limit_) | (pairs[:, 1] > self.spe_limit_)
+        return source.wrap(1 - 2 * alarms.astype(np.int64))
+
+    def contributions(self, X: Any, statistic: str = "spe") -> Any:
+        """Each feature's part of each row's "spe" or "t2": never negative, and summing to it."""
+        check_choice("statistic", statistic, ("spe", "t2"))
+        source = self._source(X)
+        terms = control.spe_terms if statistic == "spe" else control.t2_terms
+        return source.wrap(self._measure(X, source, terms, source.shape[1]))
+
+    def drift(self, X: Any) -> Drift:
+        """Whether the mean, axes or variances of a window differ by more than sampling explains."""
+        source = self._source(X)
+        if source.shape[0] < 2:
+            raise ValueError("X has 1 sample, but drift needs a window of rows. Use predict.")
+        backend, total = self._pass_backend(source), self.pca_._model.total_variance
+        with self._progress("drift"), backend.activate():
+            window = backend.keep(source)
+            return measure_drift(
+                backend, window, self._subspace, total, self._reference, self._alpha
+            )
+
+    def _check_parameters(self) -> None:
+        if not isinstance(self.pca, LinearProjection):
+            raise TypeError(
+                "The 'pca' parameter must be gpupca's PCA, IncrementalPCA, TrimmedPCA or "
+                f"ProbabilisticPCA, not {self.pca!r}. For example: Monitor(gpupca.PCA(5))."
+            )
+        if not (isinstance(self.alpha, Real) and 0 < float(self.alpha) < 1):
+            raise ValueError(
+                f"The 'alpha' parameter must be a rate between 0 and 1, not {self.alpha!r}."
+            )
+
+    @property
+    def _setting(self) -> str:
+        return self.pca.backend if self.backend == "auto" else self.backend
+
+    def _pass_backend(self, source: Source) -> Backend:
+        return choose_backend(self._setting, source, 2 * source.shape[0] * self._subspace.axes.size)
+
+    def _clone(self) -> Any:
+        return clone(self.pca).set_params(backend=self._setting)
+
+    def _refit(self, rows: Source) -> Subspace:
+        """The same model from fewer rows. A rule such as "mle" keeps the count that it chose."""
+        count = min(self.pca_.n_components_, rows.shape[0] - 1)
+        return _subspace_of(self._clone().set_params(n_components=count).fit(rows))
+
+    def _measure(self, X: Any, source: Source, measure: RowMeasure, width: int) -> Any:
+        n, d = source.shape
+        if type(X) is np.ndarray and n * d <= FEW_CELLS and resolve(self._setting) != "cuda":
+            result = control.measure_few_rows(source.read(slice(None)), self._subspace, measure)
+            if result is not None:
+                return result
+        backend = self._pass_backend(source)
+        with self._progress("statistics"), backend.activate():
+            self.pca_._check_room(backend, source, 8 * n * width, "Pass fewer rows at a time.")
+            out = backend.empty_result(source, (n, width), FLOAT64)
+            return control.measure_rows(backend, source, self._subspace, measure, out)
+
+
+def _subspace_of(pca: LinearProjection) -> Subspace:
+    components, variances, _ = pca._model.gaussian(pca.components_, pca.explained_variance_)
+    return Subspace.of(pca.mean_, pca.scale_, components, variances)
+
+
+def _host_pairs(backend: Backend, source: Source, subspace: Subspace) -> np.ndarray:
+    with backend.activate():
+        out = np.empty((source.shape[0], 2))
+        return control.measure_rows(backend, source, subspace, control.t2_and_spe, out)

@@ -1,6 +1,6 @@
 """Chooses the code and the threads for each pass on the host."""
 
-from collections.abc import Callable, Sequence, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -21,12 +21,13 @@ from gpupca.backends.base import (
 from gpupca.backends.cpu import block_passes, machine
 from gpupca.backends.cpu.blas_threads import Mode, allowed_threads, blas_mode
 from gpupca.backends.cpu.blocks import store
+from gpupca.backends.cpu.lanes import run_lanes
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 
 # Smaller inputs never load numba, which takes longer than their whole fit.
-COMPILED_CELLS = 1 << 61
+COMPILED_CELLS = 1 << 21
 LANE_CELLS = 1 << 17  # the least that is worth waking a thread for
 # Below this order BLAS's threads gain little, and then spin on the cores that the lanes need.
 THREADED_ORDER = 600

@@ -1,0 +1,84 @@
+"""Passes that hand each block of B to a NumPy function."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64, BlockFunction, Scatter, add, float_rounding
+from gpupca.backends.cpu.blocks import BlockMaker, Centring, sparse_block
+from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, cut, moved
+from gpupca.sources.base import Slab
+from gpupca.sources.centred import Centred
+
+BLOCK_CELLS = 1 << 17  # at home in the second-level cache
+# BLAS is slow on fewer rows than the first; float32 sums lose digits over more than the second.
+FEWEST_ROWS, MOST_ROWS = 512, 4096
+TURN_BLOCKS = 16
+
+
+def _block_maker(walk: Walk, centring: Centring) -> BlockMaker:
+    if not walk.compiled:
+        return BlockMaker(centring)
+    from gpupca.backends.cpu.pieces import Reader
+
+    return Reader(centring)
+
+
+def fold(
+    walk: Walk,
+    function: BlockFunction,
+    dtype: np.dtype,
+    combine: Callable[[Any, Any], Any] = add,
+    max_rows: int | None = None,
+    implicit: bool = False,
+) -> Any:
+    data, (n, d) = walk.data, walk.data.shape
+    centring = Centring(data, dtype)
+    if implicit and data.source.stored is not None:
+        step = MOST_ROWS
+    else:
+        step = min(max(BLOCK_CELLS // d, FEWEST_ROWS), MOST_ROWS)
+        step = min(step, max(1, BUDGET_BYTES // (walk.lanes * d * centring.dtype.itemsize)))
+    step = min(step, max_rows or n, -(-n // walk.lanes))
+    lanes = walk.lanes_within_budget(d * centring.dtype.itemsize)
+    makers = [_block_maker(walk, centring) for _ in range(lanes)]
+
+    def work(lane: int, slab: Slab, start: int, mine: slice) -> Any:
+        total = None
+        for part in cut(mine, step):
+            rows = moved(part, start)
+            if implicit and not isinstance(slab, np.ndarray):
+                block: Any = sparse_block(data, slab[part], rows)
+            else:
+                block = makers[lane].block(slab[part], rows).astype(dtype, copy=False)
+            total = combine(total, function(block, rows))
+        return total
+
+    parts = walk.split(work, lanes, step * TURN_BLOCKS)
+    return reduce(combine, parts, next(parts))
+
+
+def _sums(data: Centred, block: np.ndarray, rows: slice) -> np.ndarray:
+    if data.root_weights is None or data.transposed:
+        return np.einsum("ij->j", block, dtype=FLOAT64)
+    return np.einsum("i,ij->j", data.root_weights[rows], block)
+
+
+def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
+    def sums(block: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        return _sums(walk.data, block, rows), np.einsum("ij,ij->j", block, block)
+
+    return fold(walk, sums, FLOAT64)
+
+
+def scatter(walk: Walk, dtype: np.dtype) -> Scatter:
+    """NumPy sends the product of a block with its own transpose to BLAS's syrk."""
+
+    def moments(block: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        return block.T @ block, _sums(walk.data, block, rows)
+
+    matrix, sums = fold(walk, moments, dtype)
+    squares = matrix.diagonal().copy()
+    return Scatter(matrix, sums, squares, float_rounding(squares, walk.data.shape[0], dtype))

@@ -1,0 +1,47 @@
+"""What the planner knows of the host."""
+
+import platform
+import time
+from functools import lru_cache
+from pathlib import Path
+
+import psutil
+
+from gpupca.backends.base import Hardware
+
+# Every x86-64 processor has 16-bit dot products. Elsewhere BLAS does all the products.
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# Multiply-adds a second on one AVX2 core.
+CORE_RATES = {"float64": 2e10, "float32": 4e10, "sparse": 1e9} | ({"int16": 8e10} if IS_X86 else {})
+
+
+def free_bytes() -> int:
+    available = psutil.virtual_memory().available
+    try:
+        limit = int(CONTAINER_LIMIT.read_text())
+    except (OSError, ValueError):  # no such file, or it says "max"
+        return available
+    memory = psutil.Process().memory_info()
+    # Mapped files count as resident, but the kernel takes their pages back under pressure.
+    return max(0, min(available, limit - (memory.rss - memory.shared)))
+
+
+def describe(threads: int) -> Hardware:
+    """Reading the free memory takes as long as a small fit, so a reading serves for 50 ms."""
+    return _describe(threads, int(20 * time.monotonic()))
+
+
+@lru_cache(maxsize=4)
+def _describe(threads: int, tick: int) -> Hardware:
+    return Hardware(
+        backend="cpu",
+        free_bytes=free_bytes(),
+        buffer_bytes=256 << 20,
+        rates={name: rate * threads for name, rate in CORE_RATES.items()},
+        read_rate=1e10 * threads**0.7,
+        upload_rate=float("inf"),
+        eigh_rate=5e9 * threads**0.5,
+        eigh_latency=1e-5,
+        step_latency=3e-4,
+    )

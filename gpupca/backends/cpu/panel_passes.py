@@ -1,0 +1,190 @@
+"""The scatter and the column sums of dense blocks, on the panel kernels."""
+
+from functools import cache, partial, reduce
+from itertools import pairwise
+from operator import iadd
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64, Rounding, Scatter, float_rounding
+from gpupca.backends.cpu.blocks import Buffer, Centring, copy_into
+from gpupca.backends.cpu.lanes import run_lanes, share
+from gpupca.backends.cpu.pieces import CONVERSION_CELLS, Reader, is_readable
+from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
+from gpupca.kernels import panels
+from gpupca.kernels.centre import Piece
+from gpupca.kernels.panels import BIAS, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, WINDOW
+from gpupca.kernels.scatter import mirror, multiply, scatter_rows
+from gpupca.kernels.simd import VECTOR_BYTES
+from gpupca.sources.base import Slab, working_dtype
+
+# Up to this order each lane sums a matrix of its own. Above it they share one, and the panels.
+PRIVATE_ORDER = 1024
+SUPERBLOCK_BYTES = 8 << 20
+NO_WINDOW = (0, 0, 0, 0)
+
+
+@cache
+def _noise() -> np.ndarray:
+    """A shuffled even grid, whose rounding errors cancel over a period as random draws' do not."""
+    grid = (np.random.default_rng(0).permutation(NOISE_PERIOD) + 0.5) / NOISE_PERIOD - 0.5
+    return np.resize(grid, NOISE_PERIOD + DEPTH * VECTOR_BYTES // 2).astype(FLOAT32)
+
+
+class _Layout:
+    """The sizes of the panels of one pass."""
+
+    def __init__(self, walk: Walk, floats: np.dtype, integer: bool = False) -> None:
+        self.floats, self.integer = floats, integer
+        self.cells = np.dtype(np.int32) if self.integer else self.floats
+        self.centring = Centring(walk.data, self.floats)
+        self.order = walk.data.shape[1]
+        self.width = VECTOR_BYTES // self.floats.itemsize
+        self.height = 2 * DEPTH if self.integer else DEPTH
+        self.padded = -(-self.order // self.width) * self.width
+
+    def space(self, totals: np.ndarray | None = None) -> panels.Space:
+        return panels.Space(
+            floats=aligned_zeros(
+                (WINDOW + 1) * (self.height + self.width) * self.width, self.floats
+            ),
+            tile=aligned_zeros(self.width**2, self.cells),
+            scales=aligned_zeros(self.width, self.floats),
+            squares=aligned_zeros(self.width, FLOAT64),
+            totals=self.totals() if totals is None else totals,
+            noise=_noise() if self.integer else np.empty(0, FLOAT32),
+        )
+
+    def totals(self) -> np.ndarray:
+        return aligned_zeros(4 * self.padded, FLOAT64).reshape(4, -1)
+
+    def packed(self, blocks: int) -> panels.Packed:
+        columns = blocks * self.padded
+        return panels.Packed(aligned_zeros(columns * DEPTH, self.cells), np.ones(columns))
+
+    def matrix(self) -> np.ndarray:
+        return aligned_zeros((self.padded + 1) * self.order + self.width, FLOAT64)
+
+
+class _ByColumns:
+    """Packs whole slabs, each lane taking its own columns."""
+
+    def __init__(self, layout: _Layout, lanes: int) -> None:
+        self.layout, self.totals = layout, layout.totals()
+        self.readers = [Reader(layout.centring) for _ in range(lanes)]
+        self.spaces = [layout.space(self.totals) for _ in range(lanes)]
+        self.dense = Buffer(working_dtype(layout.centring.data.source.dtype))
+
+    def pack(self, slab: Slab, start: int, packed: panels.Packed) -> Piece:
+        """Returns one of the pieces."""
+        layout, rows = self.layout, slab.shape[0]
+        slab = slab if isinstance(slab, np.ndarray) else self._densify(slab)
+        lanes, breadth = (
+            min(len(self.readers), layout.padded // layout.width),
+            WINDOW * layout.width,
+        )
+        step = breadth * max(1, CONVERSION_CELLS // (breadth * rows))
+
+        def work(lane: int) -> Piece:
+            mine = share(layout.order, lane, lanes, layout.width)
+            for columns in [mine] if is_readable(slab) else cut(mine, step):
+                piece = self.readers[lane].piece(slab[:, columns], start, columns.start)
+                panels.pack(piece, (start, columns.start), (0, rows), self.spaces[lane], packed)
+            return piece
+
+        return run_lanes(work, lanes)[0]
+
+    def _densify(self, slab: Slab) -> np.ndarray:
+        (rows, d), lanes = slab.shape, min(len(self.readers), slab.shape[0])
+        dense = self.dense.take(rows * d)
+
+        def work(lane: int) -> None:
+            mine = share(rows, lane, lanes)
+            copy_into(dense[mine.start * d :], slab[mine])
+
+        run_lanes(work, lanes)
+        return dense.reshape(rows, d)
+
+
+def _combined(layout: _Layout, spaces: list[panels.Space]) -> np.ndarray:
+    totals = np.sum([space.totals for space in spaces], axis=0)
+    totals[GRAIN] = np.max([space.totals[GRAIN] for space in spaces], axis=0)
+    return totals[:, : layout.order]
+
+
+def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
+    layout = _Layout(walk, FLOAT64)
+    nowhere = layout.packed(0)
+    if layout.order > PRIVATE_ORDER:
+        packer = _ByColumns(layout, walk.lanes)
+        for start, slab in walk.slabs(min(8 * layout.height, walk.turn_rows(0, 64) * walk.lanes)):
+            packer.pack(slab, start, nowhere)
+        return packer.totals[SUMS, : layout.order], packer.totals[SQUARES, : layout.order]
+
+    readers = [Reader(layout.centring) for _ in range(walk.lanes)]
+    spaces = [layout.space() for _ in readers]
+
+    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
+        for rows, piece in readers[lane].pieces(slab, start, mine, layout.height):
+            panels.pack(piece, (rows.start, 0), (0, piece.rows), spaces[lane], nowhere)
+
+    list(walk.split(work, walk.lanes, walk.turn_rows(0, layout.height), layout.height))
+    totals = _combined(layout, spaces)
+    return totals[SUMS], totals[SQUARES]
+
+
+def _scatter_by_rows(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
+    readers = [Reader(layout.centring) for _ in range(walk.lanes)]
+    spaces = [layout.space() for _ in readers]
+    blocks, matrices = [layout.packed(1) for _ in readers], [layout.matrix() for _ in readers]
+
+    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
+        for rows, piece in readers[lane].pieces(slab, start, mine, layout.height):
+            scatter_rows(piece, rows.start, spaces[lane], blocks[lane], matrices[lane])
+
+    list(
+        walk.split(
+            work, walk.lanes, walk.turn_rows(layout.order // 2, layout.height), layout.height
+        )
+    )
+    return reduce(iadd, matrices), _combined(layout, spaces)
+
+
+def _scatter_by_strips(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
+    blocks = max(1, SUPERBLOCK_BYTES // (layout.padded * DEPTH * layout.cells.itemsize))
+    packer, packed, matrix = _ByColumns(layout, walk.lanes), layout.packed(blocks), layout.matrix()
+    strips = _strips(layout.order, walk.lanes, layout.width)
+
+    def work(piece: Piece, shape: tuple[int, int], lane: int) -> None:
+        multiply(piece, NO_WINDOW, shape, strips[lane], packer.spaces[lane], packed, matrix)
+
+    for start, slab in walk.slabs(blocks * layout.height):
+        run_lanes(partial(work, packer.pack(slab, start, packed), slab.shape), walk.lanes)
+    return matrix, packer.totals[:, : layout.order]
+
+
+def _strips(order: int, lanes: int, unit: int) -> list[tuple[int, int]]:
+    """Ranges of rows that hold equal parts of the lower triangle."""
+    edges = [round(order * (lane / lanes) ** 0.5) // unit * unit for lane in range(lanes)]
+    return list(pairwise([*edges, order]))
+
+
+def symmetrise(matrix: np.ndarray, lanes: int) -> None:
+    strips = _strips(len(matrix), lanes if len(matrix) > 256 else 1, 8)
+    run_lanes(lambda lane: mirror(matrix, *strips[lane]), len(strips))
+
+
+def scatter(walk: Walk, dtype: np.dtype, integer: bool) -> Scatter:
+    layout = _Layout(walk, dtype, integer)
+    n, d = walk.data.shape
+    private = d <= PRIVATE_ORDER and walk.lanes * 8 * d * d <= BUDGET_BYTES
+    flat, totals = (_scatter_by_rows if private else _scatter_by_strips)(walk, layout)
+    matrix, squares = flat[: d * d].reshape(d, d), totals[SQUARES]
+    symmetrise(matrix, walk.lanes)
+    rounding = float_rounding(squares, n, layout.floats)
+    if layout.integer:
+        # The products and the fold are exact. What remains of the floats' error is the centring's:
+        # a cell is off by at most c = 2·eps of itself, and 2c·√(λ·S) ≤ relative·λ + c²·S/relative.
+        centring = (2 * float(np.finfo(FLOAT32).eps)) ** 2 / rounding.relative * squares
+        rounding = Rounding(rounding.relative, totals[BIAS] + centring, totals[GRAIN])
+    return Scatter(matrix, totals[SUMS], squares, rounding)

@@ -1,0 +1,76 @@
+"""Raw slabs in the form that the dense kernels read. Importing this loads numba."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from gpupca.backends.base import FLOAT32, FLOAT64
+from gpupca.backends.cpu.blocks import BlockMaker, Buffer, Centring, copy_into, is_column_major
+from gpupca.backends.cpu.walk import cut, moved
+from gpupca.kernels.centre import Piece, centre
+from gpupca.kernels.simd import VECTOR_BYTES
+from gpupca.sources.base import Slab, working_dtype
+
+CONVERSION_CELLS = 1 << 19  # converted at a time: enough to hide Python, and still in the cache
+SPARE_CELLS = VECTOR_BYTES // FLOAT32.itemsize
+
+
+def is_readable(raw: Slab) -> bool:
+    """Whether the kernels can read it where it lies."""
+    if not isinstance(raw, np.ndarray) or raw.dtype not in (FLOAT32, FLOAT64):
+        return False
+    line_step, cell_step = raw.strides[::-1] if is_column_major(raw) else raw.strides
+    return (
+        raw.flags.aligned
+        and (cell_step == raw.itemsize or raw.shape[1] == 1)
+        and line_step >= 0
+        and line_step % raw.itemsize == 0
+    )
+
+
+class Reader(BlockMaker):
+    """Makes the pieces of one lane, and its blocks in a single sweep."""
+
+    def __init__(self, centring: Centring) -> None:
+        super().__init__(centring)
+        self.factor = np.ones_like(centring.high) if centring.factor is None else centring.factor
+        self.converted = Buffer(working_dtype(centring.data.source.dtype))
+
+    def pieces(
+        self, slab: Slab, start: int, rows: slice, unit: int
+    ) -> Iterator[tuple[slice, Piece]]:
+        """Some rows of a slab as (rows of B, piece). Each piece overwrites the one before."""
+        step = unit * max(1, CONVERSION_CELLS // (unit * slab.shape[1]))
+        for part in [rows] if is_readable(slab) else cut(rows, step):
+            yield moved(part, start), self.piece(slab[part], start + part.start)
+
+    def piece(self, raw: Slab, row: int, column: int = 0) -> Piece:
+        """`raw` holds the values of B from this row and column on."""
+        if not is_readable(raw):
+            raw = copy_into(self.converted.take(raw.shape[0] * raw.shape[1]), raw)
+        centring, data, row_major = self.centring, self.centring.data, not is_column_major(raw)
+        lines = raw if row_major else raw.T
+        stride = lines.strides[0] // raw.itemsize
+        length = (len(lines) - 1) * stride + lines.shape[1]
+        spans = slice(row, row + raw.shape[0]), slice(column, column + raw.shape[1])
+        samples, features = spans[::-1] if data.transposed else spans
+        weights = np.empty(0) if data.root_weights is None else data.root_weights[samples]
+        return Piece(
+            as_strided(lines, (length,), (raw.itemsize,), writeable=False),
+            stride,
+            *raw.shape,
+            row_major,
+            row_major != data.transposed,
+            centring.high[features],
+            centring.low[features],
+            self.factor[features],
+            weights.astype(centring.dtype),
+        )
+
+    def block(self, raw: Slab, rows: slice) -> np.ndarray:
+        piece = self.piece(raw, rows.start)
+        cells = piece.rows * piece.columns
+        space = self.space.take(cells + SPARE_CELLS)
+        centre(piece, space)
+        return space[:cells].reshape(raw.shape, order="C" if piece.row_major else "F")

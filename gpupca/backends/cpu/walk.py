@@ -1,0 +1,80 @@
+"""One pass over the slabs of a source, shared out among lanes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpupca.backends.cpu.blas_threads import blas_mode
+from gpupca.backends.cpu.lanes import run_lanes, share
+from gpupca.sources.base import Slab
+from gpupca.sources.centred import Centred
+
+# What the lanes' blocks may take together, and likewise their partial results.
+BUDGET_BYTES = 64 << 20
+# A lane's share of a slab, in multiply-adds: some tens of milliseconds, so that Ctrl-C lands soon.
+TURN_WORK = 1 << 32
+CELL_WORK = 64  # reading a cell takes about as long as this many multiply-adds
+
+
+@dataclass(frozen=True)
+class Walk:
+    data: Centred
+    lanes: int
+    compiled: bool  # whether the data is large enough for numba
+    shares_blas: bool  # whether the caller takes part in the turns at BLAS's thread count
+
+    def lanes_within_budget(self, bytes_each: int) -> int:
+        return max(1, min(self.lanes, BUDGET_BYTES // bytes_each))
+
+    def turn_rows(self, cell_work: int, unit: int) -> int:
+        """The rows of a lane's share of a slab, a multiple of `unit`."""
+        return max(1, TURN_WORK // ((cell_work + CELL_WORK) * self.data.shape[1] * unit)) * unit
+
+    def slabs(self, max_rows: int) -> Iterator[tuple[int, Slab]]:
+        """A reader may run the user's code, which may wait for other fits."""
+        source, slabs = self.data.source, self.data.slabs(max_rows)
+        while True:
+            with blas_mode(None) if self.shares_blas and not source.in_memory else nullcontext():
+                item = next(slabs, None)
+            if item is None:
+                return
+            yield item
+
+    def split(
+        self,
+        work: Callable[[int, Slab, int, slice], Any],
+        lanes: int,
+        turn_rows: int,
+        unit: int = 1,
+    ) -> Iterator[Any]:
+        """work(lane, slab, the slab's first row, the lane's rows of the slab), in row order."""
+        for start, slab in self.slabs(turn_rows * lanes):
+            yield from _split_slab(work, slab, start, lanes, unit)
+
+
+def _split_slab(
+    work: Callable[..., Any], slab: Slab, start: int, lanes: int, unit: int
+) -> list[Any]:
+    lanes = min(lanes, -(-slab.shape[0] // unit))
+    return run_lanes(
+        lambda lane: work(lane, slab, start, share(slab.shape[0], lane, lanes, unit)), lanes
+    )
+
+
+def cut(rows: slice, step: int) -> Iterator[slice]:
+    for first in range(rows.start, rows.stop, step):
+        yield slice(first, min(rows.stop, first + step))
+
+
+def moved(rows: slice, by: int) -> slice:
+    return slice(rows.start + by, rows.stop + by)
+
+
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+    """Starts on a cache line, so that no vector straddles two and no lanes share one."""
+    dtype = np.dtype(dtype)
+    raw = np.zeros(size * dtype.itemsize + 128, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][: size * dtype.itemsize].view(dtype)

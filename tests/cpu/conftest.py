@@ -1,0 +1,18 @@
+import pytest
+
+from gpupca.backends.cpu import CpuBackend, backend, machine, panel_passes, pieces, walk
+
+
+@pytest.fixture(params=["numpy", "blas", "kernels", "shared panels"])
+def cpu(request, monkeypatch):
+    """A three-lane backend that sends small inputs down each of the paths of large ones."""
+    monkeypatch.setattr(backend, "LANE_CELLS", 1)
+    if request.param != "numpy":
+        monkeypatch.setattr(backend, "COMPILED_CELLS", 0)
+        monkeypatch.setattr(machine, "IS_X86", request.param != "blas")
+        monkeypatch.setattr(pieces, "CONVERSION_CELLS", 1)
+        monkeypatch.setattr(walk, "TURN_WORK", 1 << 22)
+    if request.param == "shared panels":
+        monkeypatch.setattr(panel_passes, "PRIVATE_ORDER", 0)
+        monkeypatch.setattr(panel_passes, "SUPERBLOCK_BYTES", 1 << 17)
+    return CpuBackend(threads=3)

@@ -6,8 +6,11 @@ from gpupca.estimators.kernel_pca import KernelPCA
 from gpupca.estimators.monitor import Monitor
 from gpupca.estimators.pca import PCA
 from gpupca.estimators.pcr import PCR, PCRCV
+from gpupca.estimators.probabilistic_pca import ProbabilisticPCA
 from gpupca.estimators.pruner import CorrelationPruner
+from gpupca.estimators.robust_pca import RobustPCA
 from gpupca.estimators.sparse_pca import SparsePCA
+from gpupca.estimators.trimmed_pca import TrimmedPCA
 
 __all__ = [
     "PCA",
@@ -17,6 +20,9 @@ __all__ = [
     "IncrementalPCA",
     "KernelPCA",
     "Monitor",
+    "ProbabilisticPCA",
+    "RobustPCA",
     "SparsePCA",
+    "TrimmedPCA",
     "show_config",
 ]

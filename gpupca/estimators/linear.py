@@ -28,6 +28,14 @@ FEW_CELLS = 1 << 15
 
 class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     whiten = False
+    # What `transform` and `inverse_transform` read.
+    _row_state: tuple[str, ...] = (
+        "_model",
+        "components_",
+        "explained_variance_",
+        "mean_",
+        "scale_",
+    )
 
     def _adopt(self, found: Decomposition) -> None:
         self._model = LinearModel.of(found)
@@ -150,18 +158,24 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         """`kept` is the backend's own copy of `source`, if it has one."""
         if isinstance(source, DaskSource):
             return self._lazy_scores(source, out)
-        shape, dtype = (source.shape[0], len(self.components_)), self._result_dtype(source)
-        if out is None:
-            size = shape[0] * shape[1] * dtype.itemsize
-            self._check_room(backend, source, size, "Pass a memmap as out=.")
-            scores = backend.empty_result(source, shape, dtype)
-        else:
-            scores = _checked_out(out, shape, source, backend)
-        data = self._centred(kept or source)
+        scores = self._result(backend, source, (source.shape[0], len(self.components_)), out)
+        self._project(backend, self._centred(kept or source), scores)
+        return source.wrap(scores) if out is None else out
+
+    def _result(self, backend: Backend, source: Source, shape: tuple[int, int], out: Any) -> Any:
+        """The user's `out` once checked, or a new array beside their data."""
+        if out is not None:
+            return _checked_out(out, shape, source, backend)
+        dtype = self._result_dtype(source)
+        size = shape[0] * shape[1] * dtype.itemsize
+        self._check_room(backend, source, size, "Pass a memmap as out=.")
+        return backend.empty_result(source, shape, dtype)
+
+    def _project(self, backend: Backend, data: Centred, scores: Any) -> None:
+        dtype = self._result_dtype(data.source)
         implicit = centres_implicitly(data, self._model.total_variance, dtype)
         arithmetic = FLOAT64 if implicit or (self.whiten and self._model.steep) else dtype
         projection.project(backend, data, self._axes(), arithmetic, scores, implicit=implicit)
-        return source.wrap(scores) if out is None else out
 
     def _dask_source(self, X: Any) -> DaskSource:
         source = DaskSource(X)
@@ -178,7 +192,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def _for_workers(self) -> "LinearProjection":
         """A copy for bare chunks, which a later fit cannot change under a lazy result."""
         model = clone(self).set_output(transform="default")
-        for name in ("_model", "components_", "explained_variance_", "mean_", "scale_"):
+        for name in self._row_state:
             setattr(model, name, getattr(self, name))
         vars(model).update(n_features_in_=self.n_features_in_, _labels=None, progress=False)
         return model

@@ -1,5 +1,6 @@
 """Fast PCA on CUDA GPUs and CPUs, accurate by default, with scikit-learn's API."""
 
+from gpupca import plot
 from gpupca.config import show_config
 from gpupca.estimators.incremental import IncrementalPCA
 from gpupca.estimators.kernel_pca import KernelPCA
@@ -11,6 +12,7 @@ from gpupca.estimators.pruner import CorrelationPruner
 from gpupca.estimators.robust_pca import RobustPCA
 from gpupca.estimators.sparse_pca import SparsePCA
 from gpupca.estimators.trimmed_pca import TrimmedPCA
+from gpupca.storage import load, save
 
 __all__ = [
     "PCA",
@@ -24,5 +26,8 @@ __all__ = [
     "RobustPCA",
     "SparsePCA",
     "TrimmedPCA",
+    "load",
+    "plot",
+    "save",
     "show_config",
 ]

@@ -1,0 +1,61 @@
+"""The only classes that loading builds. Their names here, and their state, are the file format."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpupca.estimators.incremental import IncrementalPCA
+from gpupca.estimators.kernel_pca import KernelPCA
+from gpupca.estimators.monitor import Monitor
+from gpupca.estimators.pca import PCA
+from gpupca.estimators.pcr import PCR, PCRCV
+from gpupca.estimators.probabilistic_pca import ProbabilisticPCA
+from gpupca.estimators.pruner import CorrelationPruner
+from gpupca.estimators.robust_pca import RobustPCA
+from gpupca.estimators.sparse_pca import SparsePCA
+from gpupca.estimators.trimmed_pca import TrimmedPCA
+from gpupca.planning import Plan
+from gpupca.solvers.control import Subspace
+from gpupca.solvers.drift import Reference
+from gpupca.solvers.kernel_pca.expansion import Expansion
+from gpupca.solvers.kernel_pca.functions import Anchor, KernelSettings
+from gpupca.solvers.model import LinearModel
+from gpupca.solvers.summary import Summary
+from gpupca.streaming import StreamSettings
+
+
+@dataclass(frozen=True)
+class UnsavedSplitter:
+    """Stands for a `cv` object in a loaded model, which needs it only to fit again."""
+
+    description: str
+
+    def split(self, *_: Any, **__: Any) -> Any:
+        raise ValueError(
+            f"cv={self.description} was not saved with this model. To fit it again, first "
+            "call set_params(cv=...)."
+        )
+
+
+STORED_CLASSES: dict[str, Any] = {
+    "CorrelationPruner": CorrelationPruner,
+    "IncrementalPCA": IncrementalPCA,
+    "KernelPCA": KernelPCA,
+    "Monitor": Monitor,
+    "PCA": PCA,
+    "PCR": PCR,
+    "PCRCV": PCRCV,
+    "ProbabilisticPCA": ProbabilisticPCA,
+    "RobustPCA": RobustPCA,
+    "SparsePCA": SparsePCA,
+    "TrimmedPCA": TrimmedPCA,
+    "DriftReference": Reference,
+    "KernelAnchor": Anchor,
+    "KernelExpansion": Expansion,
+    "KernelSettings": KernelSettings,
+    "LinearModel": LinearModel,
+    "Plan": Plan,
+    "StreamSettings": StreamSettings,
+    "Subspace": Subspace,
+    "Summary": Summary,
+    "UnsavedSplitter": UnsavedSplitter,
+}

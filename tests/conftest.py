@@ -26,5 +26,7 @@ def backend(request):
     else:
         from tests import emulation
 
+        cuda_works.cache_clear()
         with emulation.install():
             yield request.param
+        cuda_works.cache_clear()

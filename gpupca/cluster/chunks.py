@@ -22,7 +22,10 @@ class _Step:
     labels: tuple[Hashable, ...] | None
     work_per_cell: float
 
-    def __call__(self, chunk: Any, *arguments: Any) -> Any:
+    def gpupca_chunk(self, chunk: Any, *arguments: Any) -> Any:
+        if type(chunk) is np.ndarray:
+            # One that has crossed the network may be unaligned, and would be read another way.
+            chunk = np.require(chunk, requirements="A")
         source = as_source(chunk)
         source.labels = self.labels
         n, d = source.shape
@@ -48,7 +51,7 @@ def reduce_chunks(
     """
     import dask
 
-    step = dask.delayed(_Step(function, setting, source.labels, work_per_cell))
+    step = dask.delayed(_Step(function, setting, source.labels, work_per_cell).gpupca_chunk)
     once = dask.delayed(shared, traverse=False)  # one copy in the graph, not one a chunk
     edges = np.cumsum([0, *source.sized.chunks[0]])
     parts = [

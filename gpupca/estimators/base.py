@@ -17,6 +17,7 @@ from gpupca.estimators.parameters import check_choice
 from gpupca.planning import require_memory
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
+from gpupca.sources.dask import DaskSource
 
 
 class Estimator(BaseEstimator):
@@ -88,15 +89,13 @@ class Estimator(BaseEstimator):
         self.n_features_in_ = source.shape[1]
         self._labels = None
         if source.labels is not None:
-            validate_data(self, X, skip_check_array=True)
+            validate_data(self, _labelled(X, source), skip_check_array=True)
             # scikit-learn tracks only labels that are text, but numbers can be reordered too.
             if "feature_names_in_" not in self.__dict__:
                 self._labels = np.array([str(label) for label in source.labels])
 
     def _check_columns(self, X: Any, source: Source) -> None:
-        validate_data(
-            self, source if source.labels is None else X, skip_check_array=True, reset=False
-        )
+        validate_data(self, _labelled(X, source), skip_check_array=True, reset=False)
         if source.labels is None or self._labels is None:
             return
         fitted = {label: place for place, label in enumerate(self._labels)}
@@ -106,3 +105,10 @@ class Estimator(BaseEstimator):
                     f"Column {label} is at position {place}, but was at {fitted[label]} in fit. "
                     "Put the columns in the same order as in fit."
                 )
+
+
+def _labelled(X: Any, source: Source) -> Any:
+    """What scikit-learn can read the count and the names of the columns from."""
+    if source.labels is None:
+        return source
+    return source.example if isinstance(source, DaskSource) else X

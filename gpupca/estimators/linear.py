@@ -194,7 +194,8 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         model = clone(self).set_output(transform="default")
         for name in self._row_state:
             setattr(model, name, getattr(self, name))
-        vars(model).update(n_features_in_=self.n_features_in_, _labels=None, progress=False)
+        model.n_features_in_, model.n_components_ = self.n_features_in_, self.n_components_
+        vars(model).update(_labels=None, progress=False)
         return model
 
 

@@ -206,7 +206,8 @@ def _plus(a: Array | None, b: Array | None) -> Array | None:
 
 
 def _refuse_overflow(rows: np.ndarray) -> None:
-    if not np.vdot(rows, rows) < LARGEST_VARIANCE:
+    # Not BLAS, whose threads take longer to wake than a small batch does to sum.
+    if not np.einsum("ij,ij->", rows, rows) < LARGEST_VARIANCE:
         raise ValueError(
             "The values are too large: their variance is beyond what float64 can work with. "
             "Divide the data by a constant first."

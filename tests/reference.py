@@ -43,3 +43,14 @@ def assert_promise(model, X, center=True, scale=False, weights=None):
     np.testing.assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=skew)
     shares = sigma**2 / (np.sum(singular**2) or 1)
     np.testing.assert_allclose(model.explained_variance_ratio_, shares, rtol=2e-4, atol=1e-13)
+
+
+def assert_scores(model, X, scores):
+    """Unwhitened `scores` of dense `X` against the projection in extended precision."""
+    rows = X.astype(np.longdouble) - model.mean_
+    if model.scale_ is not None:
+        rows /= model.scale_
+    share = 1e-5 if model.components_.dtype == np.float32 else 1e-12
+    assert scores.dtype == model.components_.dtype
+    errors = np.abs(scores - rows @ model.components_.T).max(axis=1)
+    assert (errors <= share * np.linalg.norm(rows, axis=1)).all()

@@ -1,7 +1,6 @@
 """CSR, CSC and COO matrices on a CUDA device, as CuPy CSR slabs."""
 
 import sys
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,11 +32,9 @@ class DeviceSparse(SparseRows):
         self.matrix, self.device, self.stored = matrix, device, int(matrix.nnz)
         self._offsets: dict[bool, np.ndarray] = {}
 
-    @cached_property
+    @property
     def _xp(self) -> Any:
-        if "cupy" not in sys.modules:
-            raise ValueError('A sparse CUDA tensor needs backend="cuda". Or pass X.cpu().')
-        return sys.modules["cupy"]
+        return sys.modules["cupy"]  # only the CUDA backend reads device data, and it loads CuPy
 
     def _array(self, name: str) -> Any:
         array = getattr(self.matrix, name)

@@ -1,0 +1,110 @@
+"""Eigenpairs of the whole centred kernel matrix."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
+from gpupca.solvers.centring import measure_columns
+from gpupca.solvers.decomposition import Eigenpairs
+from gpupca.solvers.kernel_pca.matrix import KernelMatrix
+from gpupca.solvers.kernel_pca.spectrum import NULL_RATIO, Spectrum
+from gpupca.solvers.krylov import block_krylov
+from gpupca.solvers.promise import Promise
+from gpupca.sources.base import Source
+from gpupca.sources.centred import Centred
+
+# float32 tiles will do if the last eigenvalue is this many times the norm of their rounding.
+FLOAT32_HEADROOM = 1e3
+# A function magnifies the rounding of its argument, so float32 needs arguments under this.
+FLOAT32_REACH = 50.0
+
+
+def check_precomputed(backend: Backend, source: Source) -> None:
+    """Refuse values that are not finite, and a matrix that a random vector shows to be lopsided."""
+    columns, n = measure_columns(backend, source), source.shape[0]
+    probe = backend.asarray(np.random.default_rng(0).standard_normal(n))
+
+    def difference(block: Array, rows: slice) -> Array:
+        part = probe[rows] @ block
+        part[rows] -= block @ probe
+        return part
+
+    gaps = backend.to_host(backend.fold(Centred(source), difference, FLOAT64))
+    if np.abs(gaps).max() > 1e-3 * np.sqrt(n * (columns.variance + 1e-4 * columns.mean**2).max()):
+        raise ValueError("The precomputed kernel is not symmetric. Pass (K + K.T) / 2.")
+
+
+def krylov_pairs(
+    matrix: KernelMatrix, count: int, block: int, dtype: np.dtype, seed: int, patience: float
+) -> Eigenpairs:
+    # Scores inherit an eigenvector's error, and that is far above its eigenvalue's.
+    promise = Promise.of(dtype)
+    promise = replace(
+        promise,
+        residual_rtol=promise.residual_rtol / 100,
+        residual_atol=min(promise.residual_atol, 1e-8),
+    )
+    with matrix.backend.dense_work(count):
+        return block_krylov(
+            matrix.backend,
+            matrix.centred_times,
+            matrix.order,
+            count,
+            promise,
+            seed=seed,
+            block=block,
+            patience=patience,
+        )
+
+
+def dense_pairs(matrix: KernelMatrix, count: int | None) -> Eigenpairs:
+    centred = matrix.centred()
+    with matrix.backend.dense_work(matrix.order):
+        values, vectors = matrix.backend.eigh(centred, count)
+    return Eigenpairs(values[:count], vectors[:, :count], steps=1)
+
+
+def rounding_norm(matrix: KernelMatrix, top: float, dtype: np.dtype) -> float:
+    """About the norm of the change that rounding each entry to `dtype` makes."""
+    return float(np.finfo(dtype).eps) * (2 * matrix.row_length() + top)
+
+
+def float32_sufficed(matrix: KernelMatrix, pairs: Eigenpairs, reach: float) -> bool:
+    noise = (1 + reach) * rounding_norm(matrix, pairs.values[0], FLOAT32)
+    clear_of_underflow = pairs.values[-1] > 1e-20 * math.sqrt(matrix.order)
+    return pairs.converged and clear_of_underflow and pairs.values[-1] > FLOAT32_HEADROOM * noise
+
+
+def exact_spectrum(
+    matrix: KernelMatrix, pairs: Eigenpairs, drop_null: bool, given: np.dtype = FLOAT64
+) -> Spectrum:
+    """One more product gives the means and the scores. `given` is the dtype that the kernel's
+    values had before they reached us."""
+    backend, xp = matrix.backend, matrix.backend.xp
+    centred = pairs.vectors - pairs.vectors.mean(axis=0)
+    images = matrix.times(xp.concatenate([xp.ones((matrix.order, 1)), centred], axis=1))
+    means, images = backend.to_host(images[:, 0]) / matrix.order, images[:, 1:]
+    images -= images.mean(axis=0)
+    top = max(float(pairs.values[0]), 0.0)
+    floor = max(NULL_RATIO * top, 16 * rounding_norm(matrix, top, given))
+    lowest = float(xp.einsum("ij,ij->j", centred, images).min())
+    if lowest < -max(floor, (5e-3 if given == FLOAT32 else 1e-5) * top):
+        raise ValueError(
+            f"There are significant negative eigenvalues ({lowest:.3g}, beside a largest of "
+            f"{top:.3g}): the kernel is not positive semidefinite. Ask for fewer components, or "
+            "use another kernel; a matrix of distances is not one."
+        )
+    live = pairs.values > floor
+    kept = slice(int(live.sum()) if drop_null else None)
+    factors = np.where(live, 1 / np.sqrt(np.where(live, pairs.values, 1)), 0)[kept]
+    return Spectrum(
+        np.where(live, pairs.values, 0)[kept],
+        backend.to_host(pairs.vectors[:, kept]),
+        backend.to_host(images[:, kept]) * factors,
+        means,
+        backend.to_host(centred[:, kept]) * factors,
+        pairs.steps,
+        pairs.converged,
+    )

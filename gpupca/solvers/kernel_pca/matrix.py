@@ -1,0 +1,138 @@
+"""A symmetric kernel matrix as the tiles of its lower triangle, held or made again at each use."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.progress import Stage
+from gpupca.solvers.kernel_pca.reference import Reference
+from gpupca.solvers.kernel_pca.tiling import Tiling, spans
+from gpupca.sources.base import Source
+
+Place = tuple[int, int]
+
+
+class KernelMatrix:
+    """Up to `room` bytes of tiles are held. Results do not depend on how many that is."""
+
+    def __init__(
+        self,
+        tiling: Tiling,
+        edges: list[slice],
+        make_tile: Callable[[int, int], Array],
+        dtype: np.dtype,
+        room: int,
+    ) -> None:
+        self.backend, self.tiling, self.spans = tiling.backend, tiling, edges
+        self.make_tile, self.dtype = make_tile, dtype
+        self.order, self.passes = edges[-1].stop, 0
+        self.places = [(i, j) for i in range(len(edges)) for j in range(i + 1)]
+        self.side = -(-self.order // len(edges))
+        tile_bytes = self.side**2 * dtype.itemsize
+        self._held: dict[Place, Array] = dict.fromkeys(self.places[: max(0, room) // tile_bytes])
+        self.held_bytes = len(self._held) * tile_bytes
+        self.held_share = len(self._held) / len(self.places)
+
+    @classmethod
+    def of_rows(cls, reference: Reference, room: int) -> Self:
+        def make_tile(i: int, j: int) -> Array:
+            return reference.kernel.tile(reference.points(i), reference.points(j))
+
+        return cls(reference.tiling, reference.spans, make_tile, reference.dtype, room)
+
+    @classmethod
+    def precomputed(cls, backend: Backend, source: Source, room: int) -> Self:
+        tiling = Tiling(backend)
+        edges = spans(source.shape[0], tiling.side)
+
+        def make_tile(i: int, j: int) -> Array:
+            slab = source.read(edges[i], edges[j])
+            return backend.asarray(
+                slab if source.stored is None else backend.to_host(slab), FLOAT64
+            )
+
+        return cls(tiling, edges, make_tile, FLOAT64, room)
+
+    def times(self, vectors: Array) -> Array:
+        """K @ vectors in float64."""
+        narrow = self.backend.xp.ascontiguousarray(vectors, dtype=self.dtype)
+
+        def multiply(tile: Array, rows: slice, columns: slice) -> list[tuple[slice, Array]]:
+            parts = [(rows, tile @ narrow[columns])]
+            if rows != columns:
+                parts.append((columns, (narrow[rows].T @ tile).T))
+            return parts
+
+        total = self.backend.xp.zeros(vectors.shape)
+        for parts in self._visit(multiply, 16 * self.side * vectors.shape[1]):
+            for span, part in parts:
+                total[span] += part
+        return require_finite(self.backend, total)
+
+    def centred_times(self, vectors: Array) -> Array:
+        """The same for the kernel centred in feature space."""
+        images = self.times(vectors - vectors.mean(axis=0))
+        images -= images.mean(axis=0)
+        return images
+
+    def dense(self) -> Array:
+        matrix = self.backend.xp.empty((self.order, self.order))
+
+        def place(tile: Array, rows: slice, columns: slice) -> None:
+            matrix[rows, columns], matrix[columns, rows] = tile, tile.T
+
+        for _ in self._visit(place, 0):
+            pass
+        return require_finite(self.backend, matrix)
+
+    def centred(self) -> Array:
+        matrix = self.dense()
+        for axis in (0, 1):
+            matrix -= matrix.mean(axis=axis, keepdims=True)
+        return matrix
+
+    def release(self) -> None:
+        """Hold no tiles from now on."""
+        self._held, self.held_bytes, self.held_share = {}, 0, 0.0
+
+    def row_length(self) -> float:
+        """A row's typical length, judged by the diagonal tiles. Rounding scales with it."""
+        xp, means = self.backend.xp, []
+        for i in range(len(self.spans)):
+            with np.errstate(all="ignore"):
+                means.append(float(xp.abs(self._tile((i, i))).mean(dtype=FLOAT64)))
+        return float(np.mean(means) * np.sqrt(self.order))
+
+    def _tile(self, place: Place) -> Array:
+        tile = self._held.get(place)
+        if tile is None:
+            tile = self.make_tile(*place)
+            if place in self._held:
+                self._held[place] = tile
+        return tile
+
+    def _visit(self, function: Callable[[Array, slice, slice], Any], size: int) -> Iterator[Any]:
+        def work(place: Place) -> Any:
+            return function(self._tile(place), self.spans[place[0]], self.spans[place[1]])
+
+        self.passes += 1
+        stage = Stage(f"kernel pass {self.passes}", len(self.places))
+        for done, result in enumerate(self.tiling.run(work, self.places, size), 1):
+            yield result
+            stage.reach(done)
+
+
+class NonFiniteKernelError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The kernel has values that are NaN or overflow. Scale the data or lower gamma or "
+            "degree; a fractional degree needs gamma·x·y + coef0 ≥ 0."
+        )
+
+
+def require_finite(backend: Backend, values: Array) -> Array:
+    if not bool(backend.xp.isfinite(values).all()):
+        raise NonFiniteKernelError
+    return values

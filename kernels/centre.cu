@@ -1,7 +1,8 @@
 // Centre, scale and weight a slab, and sum its columns and their squares.
 // `block` is height x pitch, `moments` is lanes x 2 x columns, and either may be null.
-extern "C" __global__ void centre(BLOCK_PARAMETERS, Output *__restrict__ block,
-                                  double *__restrict__ moments) {
+// Unbounded, the compiler takes so many registers that too few threads run to fill the memory bus.
+extern "C" __global__ void __launch_bounds__(256, 2)
+    centre(BLOCK_PARAMETERS, Output *__restrict__ block, double *__restrict__ moments) {
   const Index column = thread_number() % pitch, lane = thread_number() / pitch;
   if (lane >= lanes) return;
 
@@ -10,9 +11,11 @@ extern "C" __global__ void centre(BLOCK_PARAMETERS, Output *__restrict__ block,
     Real cells[RUN], roots[RUN], run_sum = 0, run_squares = 0;
     read_run(BLOCK_ARGUMENTS, first, column, cells, roots);
     if (block) {
+      const int count = height - first < RUN ? (int)(height - first) : RUN;
+      Output *cell = block + first * pitch + column;
 #pragma unroll
-      for (int k = 0; k < RUN; k++)
-        if (first + k < height) block[(first + k) * pitch + column] = (Output)cells[k];
+      for (int k = 0; k < RUN; k++, cell += pitch)
+        if (k < count) *cell = (Output)cells[k];
     }
     if (moments) {
 #pragma unroll

@@ -112,3 +112,14 @@ def test_an_interrupt_leaves_no_threads_or_memory(emulated, pool):
 def test_rows_longer_than_a_pinned_buffer(cuda):
     data, B = centred_pair(normal(9, 2500), plain=True)
     np.testing.assert_array_equal(blocks_of(cuda, data), B)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_offsets_beyond_32_bits(emulated, transposed):
+    """The rows lie 128 MB apart, in zeros that the system never has to provide."""
+    X = np.random.default_rng(0).integers(-9, 9, (40, 8), np.int8)
+    spread_out = emulated.xp.zeros((40, 1 << 27), np.int8)[:, :8]
+    spread_out[...] = emulated.asarray(X)
+    data, B = centred_pair(X, spread_out, plain=True, transposed=transposed)
+    np.testing.assert_array_equal(blocks_of(emulated, data), B)
+    np.testing.assert_array_equal(emulated.scatter(data, "float16").matrix.get(), B.T @ B)

@@ -4,6 +4,7 @@
 
 #define __global__
 #define __device__
+#define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
 #define fmaxf(a, b) ((b) > (a) ? (b) : (a))  // like CUDA's, it passes over a NaN in `b`
 #define fabsf __builtin_fabsf

@@ -22,7 +22,7 @@ FLAGS += ("-mf16c",) if os.uname().machine == "x86_64" else ()
 @cache
 def _library(code):
     """Compiled once for each checkout: the result is kept beside Python's own byte code."""
-    for name in re.findall(r"__global__ void (\w+)\(", code):
+    for name in re.findall(r"__global__ void (?:__launch_bounds__\(.*\)\s*)?(\w+)\(", code):
         code += f"\nEXPORT_LAUNCHER({name})"
     header = (HERE / "cuda_fp16.h").read_text()
     digest = hashlib.sha256(f"{FLAGS}{header}{code}".encode()).hexdigest()[:24]

@@ -10,7 +10,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64
 from gpupca.backends.cuda.card import Card
 
-BLOCK_THREADS = 256
+BLOCK_THREADS = 256  # as in the launch bounds of centre.cu
 INT32 = np.dtype(np.int32)
 C_TYPES = {
     "bool": "unsigned char",

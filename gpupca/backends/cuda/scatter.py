@@ -19,7 +19,7 @@ ALIGNMENT = 8
 # The rows in a batch, for all but large scatters.
 DEPTH = 1024
 # Tensor cores truncate as they add. Batches are kept short enough to lose at most this share.
-MOST_TRUNCATION = 2.5e-5
+MOST_TRUNCATION = 2e-5
 # float16 steps by at most 2⁻¹⁰ of a value, and a dithered step s has a variance of at most s²/4.
 DITHER_VARIANCE = 2.0**-22
 # The first bet on a column's scale. It holds if the largest cell is between 1/256 and 128.
@@ -105,8 +105,10 @@ class HalfScatter(PlainScatter):
     def _rounding(self, squares: np.ndarray) -> Rounding:
         truncation = self.truncation * self.depth
         peaks = self.peaks.get()[: self.order].astype(FLOAT64)
+        # The step is the same from one power of two to the next.
+        binades = np.ldexp(0.5 * (peaks > 0), np.frexp(peaks)[1])
         bias = (truncation + DITHER_VARIANCE) * squares
-        return Rounding(truncation, bias, DITHER_VARIANCE * peaks**2)
+        return Rounding(truncation, bias, DITHER_VARIANCE * binades**2)
 
     def _fill(self, slab: DenseSlab, rows: slice, block: Array, moments: Array) -> Array:
         xp, centring = self.card.xp, self.centring

@@ -50,11 +50,12 @@ class KernelJob:
 
     def fit(self, landmarks: np.ndarray | None, copy: bool) -> KernelFit:
         """`landmarks` are row numbers. Call it inside `backend.activate()`."""
-        if self.settings.kernel == "precomputed":
-            return self._precomputed()
         if self.settings.kernel == "linear":
             return self._linear(self._rows(landmarks, copy))
-        return self._exact(copy) if landmarks is None else self._nystrom(landmarks)
+        with self.backend.dense_work(self.count or self.source.shape[0]):
+            if self.settings.kernel == "precomputed":
+                return self._precomputed()
+            return self._exact(copy) if landmarks is None else self._nystrom(landmarks)
 
     def _rows(self, landmarks: np.ndarray | None, copy: bool) -> HostRows:
         if landmarks is not None:
@@ -167,7 +168,7 @@ class KernelJob:
             pairs = self._krylov(matrix, route)
             if pairs.converged or route.patience == math.inf:
                 return pairs, "krylov"
-            matrix.release()
+            matrix.hold(0)
         return exact.dense_pairs(matrix, self.count), "dense"
 
     def _spectrum(self, matrix: KernelMatrix, pairs: Eigenpairs, given: np.dtype) -> Spectrum:

@@ -163,6 +163,13 @@ def test_rbf_kernel_against_direct_distances(backend, small_tiles, case):
     assert_same_scores(model.transform(X), model.eigenvectors_ * model.eigenvalues_**0.5, 1e-7)
 
 
+@pytest.mark.parametrize("solver", ["dense", "arpack"])
+def test_a_kernel_that_is_the_identity(backend, solver):
+    X = 30 * np.random.default_rng(0).normal(size=(300, 30))
+    model = KernelPCA(5, kernel="rbf", eigen_solver=solver, backend=backend).fit(X)
+    np.testing.assert_allclose(model.eigenvalues_, np.ones(5), rtol=1e-9)
+
+
 def test_a_saturated_kernel_warns():
     with pytest.warns(ConvergenceWarning, match="nearly constant"):
         KernelPCA(2, kernel="sigmoid").fit(rows(50) + 100)
@@ -285,7 +292,7 @@ def test_nystrom_is_as_close_to_exact_as_scikit_learns():
     features = Nystroem(gamma=0.02, n_components=200, random_state=0).fit_transform(X)
     peer = np.linalg.svd(features - features.mean(0), compute_uv=False)[:5] ** 2
     got = KernelPCA(5, kernel="rbf", gamma=0.02, n_landmarks=200).fit(X).eigenvalues_
-    assert 0 <= (1 - got / want).min()
+    assert (got <= want).all()
     assert (1 - got / want).max() < 1.5 * (1 - peer / want).max()
 
 

@@ -46,17 +46,10 @@ def krylov_pairs(
         residual_rtol=promise.residual_rtol / 100,
         residual_atol=min(promise.residual_atol, 1e-8),
     )
-    with matrix.backend.dense_work(count):
-        return block_krylov(
-            matrix.backend,
-            matrix.centred_times,
-            matrix.order,
-            count,
-            promise,
-            seed=seed,
-            block=block,
-            patience=patience,
-        )
+    backend, apply = matrix.backend, matrix.centred_times
+    return block_krylov(
+        backend, apply, matrix.order, count, promise, seed=seed, block=block, patience=patience
+    )
 
 
 def dense_pairs(matrix: KernelMatrix, count: int | None) -> Eigenpairs:

@@ -78,7 +78,9 @@ class Kernel(ABC):
         return products
 
     def _squares(self, rows: Rows) -> Array:
-        return self.backend.asarray((rows * rows).sum(axis=1))
+        if scipy.sparse.issparse(rows):
+            return self.backend.asarray((rows * rows).sum(axis=1))
+        return self.xp.einsum("ij,ij->i", rows, rows)
 
     def _shifted(self, rows: Rows) -> Rows:
         return rows if self.origin is None else rows - self.origin
@@ -187,7 +189,8 @@ class Gaussian(Kernel):
     NEGLIGIBLE = -40.0
 
     def prepare(self, rows: Rows) -> Points:
-        scaled = self._shifted(rows) * (2 * self.settings.gamma) ** 0.5
+        scaled = rows.copy() if self.origin is None else rows - self.origin
+        scaled *= (2 * self.settings.gamma) ** 0.5
         halves = self._squares(scaled) / 2
         reach = float(halves.max())
         values, terms = (part.astype(self.dtype, copy=False) for part in (scaled, halves))

@@ -30,10 +30,14 @@ class KernelMatrix:
         self.order, self.passes = edges[-1].stop, 0
         self.places = [(i, j) for i in range(len(edges)) for j in range(i + 1)]
         self.side = -(-self.order // len(edges))
-        tile_bytes = self.side**2 * dtype.itemsize
-        self._held: dict[Place, Array] = dict.fromkeys(self.places[: max(0, room) // tile_bytes])
-        self.held_bytes = len(self._held) * tile_bytes
-        self.held_share = len(self._held) / len(self.places)
+        self.hold(room)
+
+    def hold(self, room: int) -> None:
+        slots = min(len(self.places), max(0, room) // (self.side**2 * self.dtype.itemsize))
+        # One allocation gets huge pages, which makes its first use several times quicker.
+        self._store = self.backend.xp.empty((slots, self.side**2), self.dtype)
+        self._held: dict[Place, Array] = {}
+        self.held_bytes, self.held_share = self._store.nbytes, slots / len(self.places)
 
     @classmethod
     def of_rows(cls, reference: Reference, room: int) -> Self:
@@ -49,9 +53,8 @@ class KernelMatrix:
 
         def make_tile(i: int, j: int) -> Array:
             slab = source.read(edges[i], edges[j])
-            return backend.asarray(
-                slab if source.stored is None else backend.to_host(slab), FLOAT64
-            )
+            values = slab if source.stored is None else backend.to_host(slab)
+            return backend.xp.ascontiguousarray(backend.asarray(values, FLOAT64))
 
         return cls(tiling, edges, make_tile, FLOAT64, room)
 
@@ -93,10 +96,6 @@ class KernelMatrix:
             matrix -= matrix.mean(axis=axis, keepdims=True)
         return matrix
 
-    def release(self) -> None:
-        """Hold no tiles from now on."""
-        self._held, self.held_bytes, self.held_share = {}, 0, 0.0
-
     def row_length(self) -> float:
         """A row's typical length, judged by the diagonal tiles. Rounding scales with it."""
         xp, means = self.backend.xp, []
@@ -106,11 +105,12 @@ class KernelMatrix:
         return float(np.mean(means) * np.sqrt(self.order))
 
     def _tile(self, place: Place) -> Array:
-        tile = self._held.get(place)
-        if tile is None:
-            tile = self.make_tile(*place)
-            if place in self._held:
-                self._held[place] = tile
+        if place in self._held:
+            return self._held[place]
+        tile, slot = self.make_tile(*place), place[0] * (place[0] + 1) // 2 + place[1]
+        if slot < len(self._store):
+            self._held[place] = self._store[slot, : tile.size].reshape(tile.shape)
+            self._held[place][...] = tile
         return tile
 
     def _visit(self, function: Callable[[Array, slice, slice], Any], size: int) -> Iterator[Any]:

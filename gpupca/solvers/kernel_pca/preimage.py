@@ -81,9 +81,8 @@ def _ridge_on_features(
         return part.T @ part, part.T @ block
 
     max_rows = max(16, backend.hardware().buffer_bytes // (256 * width))
-    return _solve(
-        backend, *backend.fold(Centred(source), moments, FLOAT64, max_rows=max_rows), alpha
-    )
+    system, targets = backend.fold(Centred(source), moments, FLOAT64, max_rows=max_rows)
+    return _solve(backend, system, targets, alpha)
 
 
 def linear_ridge(backend: Backend, source: Source, scores: np.ndarray, alpha: float) -> np.ndarray:

@@ -12,12 +12,13 @@ from gpupca.progress import Stage
 from gpupca.solvers.centring import refuse_non_finite
 from gpupca.solvers.kernel_pca.functions import Anchor, KernelSettings, Points, Rows, make_kernel
 from gpupca.solvers.kernel_pca.tiling import Tiling, spans
-from gpupca.sources.base import SAMPLE_ROWS, SLAB_BYTES, Slab, Source, working_dtype
+from gpupca.sources.base import SAMPLE_ROWS, Slab, Source, working_dtype
 
 # A NumPy array or a SciPy CSR array, in the working dtype.
 HostRows = Any
 # Below this fill, SciPy's sparse products on the host beat dense ones.
 THIN_FILL = 0.02
+ANCHOR_CELLS = 1 << 17  # medians are slow, and a rough one will do
 # Squares of anything larger, and their sums, overflow.
 LARGEST_VALUE = 1e140
 
@@ -68,7 +69,7 @@ def find_anchor(backend: Backend, rows: HostRows, settings: KernelSettings) -> A
     if _is_thin(rows, settings):
         return None
     n, d = rows.shape
-    count = min(SAMPLE_ROWS, max(3, SLAB_BYTES // (32 * d)))
+    count = min(SAMPLE_ROWS, max(15, ANCHOR_CELLS // d))
     return Anchor.of(backend.to_host(rows[:: -(-n // count)]).astype(FLOAT64))
 
 
@@ -90,8 +91,7 @@ class Reference:
         small = 16 * self.count * d <= self.tiling.buffer_bytes
         kept = self.thin or small or not scipy.sparse.issparse(rows)
         self.spans = spans(self.count, self.tiling.side if kept else self.tiling.height(d))
-        with np.errstate(all="ignore"):
-            self._kept = [self._prepare(span) for span in self.spans] if kept else None
+        self._kept = backend.spread(self._prepare, self.spans) if kept else None
 
     def points(self, index: int) -> Points:
         return self._prepare(self.spans[index]) if self._kept is None else self._kept[index]
@@ -127,7 +127,8 @@ class Reference:
         # Taller runs spread the cost of adding up their results.
         height = min(4 * self.tiling.height(width), self.tiling.buffer_bytes // (64 * self.count))
         height = max(height, 16)
-        size = 8 * (height * width + self.count**2)
+        # The solver's state has room for four results, however large they are.
+        size = min(8 * (height * width + self.count**2), self.tiling.buffer_bytes // 8)
         parts = self.tiling.run(
             lambda run: function(self.kernel.prepare(run[1])), self._runs(source, height), size
         )

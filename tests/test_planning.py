@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
 from gpupca import PCA, dispatch
 from gpupca.backends.base import Hardware
@@ -12,7 +13,7 @@ from gpupca.solvers import krylov
 from gpupca.solvers.promise import DOUBLE, SINGLE
 from gpupca.sources import as_source
 from tests.conftest import HAS_GPU
-from tests.reference import assert_promise
+from tests.reference import assert_promise, cloud
 
 CPU = Hardware(
     backend="cpu",
@@ -78,9 +79,8 @@ def test_work_that_cannot_fit_is_refused_before_any_is_done():
 
 
 def test_plan_reports_what_was_redone(backend):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(70_000, 32)).astype(np.float32)
-    plain = PCA(backend=backend).fit(X).plan_
+    X = cloud(100_000, np.arange(1, 33) ** -0.5).astype(np.float32)
+    plain = PCA(2, backend=backend).fit(X).plan_
     X[:, 1] = X[:, 0]
     redone = PCA(backend=backend).fit(X).plan_
     assert (plain.backend, plain.solver, plain.passes) == (backend, "covariance", 1)
@@ -89,8 +89,6 @@ def test_plan_reports_what_was_redone(backend):
 
 
 def test_krylov_warns_when_it_stops_short(monkeypatch):
-    from sklearn.exceptions import ConvergenceWarning
-
     X = np.random.default_rng(0).normal(size=(500, 400))
     assert_promise(PCA(3, svd_solver="arpack").fit(X), X)
     monkeypatch.setattr(krylov, "MAX_STEPS", 5)

@@ -3,69 +3,56 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpupca.kernels.simd import (
-    helper,
-    inlined,
-    keep_first,
-    kernel,
-    load_first,
-    prefetch,
-    store,
-    width,
-)
-
-CACHE_LINE = 64
+from gpupca.kernels.simd import helper, inlined, kernel, load_first, prefetch, store, width
 
 
 class Piece(NamedTuple):
-    """Some rows of B, still raw. Memory holds them as lines of cells, either rows or columns."""
+    """Some rows of B, still raw: a cell of B is ((x − high)·factor − low)·root_weight."""
 
     values: np.ndarray  # flat and read-only, so that every layout has the same numba type
-    stride: int  # from one line to the next
+    stride: int  # from one line of memory to the next
     rows: int
     columns: int
-    row_major: bool
-    lines_are_samples: bool
+    row_major: bool  # whether those lines are rows
+    transposed: bool  # whether the rows are features
     high: np.ndarray  # these three by feature, in the type of the arithmetic
     low: np.ndarray
     factor: np.ndarray
-    root_weights: np.ndarray  # by sample, or empty
+    root_weights: np.ndarray  # by sample, or one vector of ones
+    weight_step: int  # 1, or 0 for the ones
 
 
 @inlined
-def _centred(piece: Piece, line: int, cell: int, count: int) -> Any:
-    high, weights = piece.high, piece.root_weights
-    x = load_first(piece.values, line * piece.stride + cell, count, high)
-    if piece.lines_are_samples:
-        x = (x - load_first(high, cell, count, high)) - load_first(piece.low, cell, count, high)
-        x = x * load_first(piece.factor, cell, count, high)
-        return x * weights[np.uintp(line)] if len(weights) else x
+def cell_terms(piece: Piece, cells_are_features: bool, cell: int, count: int) -> tuple[Any, ...]:
+    """What all lines share at these cells. Zero factors clear the lanes beyond `count`."""
+    like = piece.high
+    if cells_are_features:
+        high, low = load_first(like, cell, count, like), load_first(piece.low, cell, count, like)
+        return high, low, load_first(piece.factor, cell, count, like)
+    weights = load_first(piece.root_weights, cell * piece.weight_step, count, like)
+    return weights, weights, weights
+
+
+@inlined
+def root_weight(piece: Piece, sample: int) -> float:
+    return piece.root_weights[np.uintp(sample * piece.weight_step)]
+
+
+@inlined
+def centred(
+    piece: Piece, cells_are_features: bool, terms: tuple[Any, ...], line: int, x: Any
+) -> Any:
+    high, low, factor = terms
+    if cells_are_features:
+        return ((x - high) * factor - low) * root_weight(piece, line)
     feature = np.uintp(line)
-    x = keep_first(((x - high[feature]) - piece.low[feature]) * piece.factor[feature], count)
-    return x * load_first(weights, cell, count, high) if len(weights) else x
-
-
-@helper
-def centre_window(
-    piece: Piece, window: tuple[int, ...], out: np.ndarray, line_step: int, vector_step: int
-) -> None:
-    """Write the window (row, rows, column, columns) of B, each line padded to whole vectors."""
-    line, lines, cell, cells = _by_lines(piece, window)
-    lanes = width(out)
-    whole, rest = cells // lanes, cells % lanes
-    for i in range(lines):
-        at = i * line_step
-        for j in range(whole):
-            store(out, at + j * vector_step, _centred(piece, line + i, cell + j * lanes, lanes))
-        if rest:
-            last = _centred(piece, line + i, cell + whole * lanes, rest)
-            store(out, at + whole * vector_step, last)
+    return ((x - piece.high[feature]) * piece.factor[feature] - piece.low[feature]) * factor
 
 
 @inlined
-def _by_lines(piece: Piece, window: tuple[int, ...]) -> tuple[int, ...]:
-    row, rows, column, columns = window
-    return (row, rows, column, columns) if piece.row_major else (column, columns, row, rows)
+def is_solid(piece: Piece) -> bool:
+    """Whether the rows follow each other without gaps, so that one address can prefetch them."""
+    return piece.row_major and piece.stride == piece.columns
 
 
 @inlined
@@ -75,26 +62,46 @@ def window_at(piece: Piece, row: int, rows: int, column: int, columns: int) -> t
 
 
 @inlined
-def window_after(piece: Piece, row: int, rows: int, column: int, columns: int) -> tuple[int, ...]:
-    """The next window in reading order."""
-    if column + columns < piece.columns:
-        return window_at(piece, row, rows, column + columns, columns)
-    return window_at(piece, row + rows, rows, 0, columns)
+def _centre_lines(
+    piece: Piece, cells_are_features: bool, window: tuple[int, ...], out: np.ndarray, step: int
+) -> None:
+    line, lines, cell, cells = window
+    lanes = width(out)
+    ahead = max(16, 1024 // cells) * piece.stride
+    for first in range(0, lines, 4):
+        # Last vector first: where it runs over the end of a line, the next line overwrites it.
+        whole = cells // lanes * lanes
+        if whole < cells:
+            terms = cell_terms(piece, cells_are_features, cell + whole, cells - whole)
+            for i in range(first, min(first + 4, lines)):
+                x = load_first(
+                    piece.values, (line + i) * piece.stride + cell + whole, cells - whole, out
+                )
+                store(out, i * step + whole, centred(piece, cells_are_features, terms, line + i, x))
+        for j in range(0, whole, lanes):
+            terms = cell_terms(piece, cells_are_features, cell + j, lanes)
+            for next_ in range(4):
+                i = min(first + next_, lines - 1)
+                at = (line + i) * piece.stride + cell + j
+                prefetch(piece.values, at + ahead)
+                x = load_first(piece.values, at, lanes, out)
+                store(out, i * step + j, centred(piece, cells_are_features, terms, line + i, x))
 
 
-@inlined
-def fetch_part(piece: Piece, window: tuple[int, ...], part: int, parts: int) -> None:
-    """Prefetch a share of a window, so that memory is read while the products run."""
-    line, lines, cell, cells = _by_lines(piece, window)
-    each = (lines + parts - 1) // parts
-    step = CACHE_LINE // piece.values.itemsize
-    for i in range(line + part * each, line + min(lines, (part + 1) * each)):
-        for j in range(cell, cell + cells, step):
-            prefetch(piece.values, i * piece.stride + j)
+@helper
+def centre_window(piece: Piece, window: tuple[int, ...], out: np.ndarray, step: int) -> None:
+    """Write the window (row, rows, column, columns) of B in its own order, lines `step` apart."""
+    row, rows, column, columns = window
+    by_lines = window if piece.row_major else (column, columns, row, rows)
+    # A constant argument gives each case a loop of its own.
+    if piece.row_major != piece.transposed:
+        _centre_lines(piece, np.bool_(True), by_lines, out, step)
+    else:
+        _centre_lines(piece, np.bool_(False), by_lines, out, step)
 
 
 @kernel
 def centre(piece: Piece, out: np.ndarray) -> None:
-    """The whole piece, in its own order. `out` needs one vector to spare."""
+    """The whole piece. `out` needs one vector to spare."""
     cells = piece.columns if piece.row_major else piece.rows
-    centre_window(piece, (0, piece.rows, 0, piece.columns), out, cells, width(out))
+    centre_window(piece, (0, piece.rows, 0, piece.columns), out, cells)

@@ -1,22 +1,25 @@
 """Blocks of B as panels of float64, float32 or dithered 16-bit integers, with their column sums.
 
-A panel is one vector wide and DEPTH vectors long. An int32 panel
-holds two rows in each vector. Each of its columns is scaled to a norm under 2¹⁵, so by
-Cauchy-Schwarz no sum overflows, whatever the data.
+A panel is one vector wide and DEPTH vectors long. An int32 panel holds two rows in each vector.
+Its columns are scaled to norms under √2³¹, so by Cauchy-Schwarz no sum of products overflows.
+The scales are guessed from the block before, which usually lets one sweep do everything.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpupca.kernels.centre import Piece, centre_window, fetch_part, window_after, window_at
+from gpupca.kernels.centre import Piece, cell_terms, centred, root_weight, window_at
 from gpupca.kernels.simd import (
-    OPTIONS,
+    INLINED,
     VECTOR_BYTES,
     add_to,
     helper,
     inlined,
     kernel,
     load,
+    load_first,
+    maximum,
+    prefetch,
     store,
     widen,
     width,
@@ -27,9 +30,14 @@ from numba import types
 from numba.extending import overload
 
 DEPTH = (16 << 10) // VECTOR_BYTES  # a panel takes half of the first-level cache
-WINDOW = 4  # the panels that are centred together
-NOISE_PERIOD = 1 << 14
-LARGEST_NORM = 32700.0  # leaves room for the dither
+BREADTH = 256  # the columns of a sweep
+UNIT = 8  # the rows that are added up before float64 takes over
+NOISE_PERIOD = 1 << 12
+# A linear congruential generator picks each unit's place in the noise.
+MULTIPLIER, INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
+LARGEST_NORM, LARGEST_CELL = 46300.0, 32760.0  # both leave room for the dither
+# A guessed scale aims at this share of the range, and is kept unless it fills less than the next.
+AIMED_FILL, LEAST_FILL = 0.82, 0.6
 # Squares that underflow in float32 go missing from a norm. They add up to less than this.
 LOST_SQUARES = 2 * DEPTH * float(np.finfo(np.float32).tiny)
 SUMS, SQUARES, BIAS, GRAIN = range(4)
@@ -38,19 +46,21 @@ SUMS, SQUARES, BIAS, GRAIN = range(4)
 class Packed(NamedTuple):
     """Blocks of rows, one after another."""
 
-    panels: np.ndarray
+    panels: np.ndarray | None  # None to measure the columns and keep nothing
     steps: np.ndarray  # by block and column: the value of one unit in the panels
 
 
 class Space(NamedTuple):
-    """A lane's own memory."""
+    """A lane's memory. Arrays by column are padded to whole vectors."""
 
-    floats: np.ndarray  # WINDOW + 1 panels of centred values, with two spare vectors each
+    totals: np.ndarray  # SUMS, SQUARES, BIAS and GRAIN of each column
+    scales: np.ndarray  # by column
+    sums: np.ndarray  # these three for the columns of one sweep
+    squares: np.ndarray
+    peaks: np.ndarray  # the largest sum of squares in a unit, which bounds the largest cell
+    turned: np.ndarray  # raw values: a block's rows, one vector wide
     tile: np.ndarray
-    scales: np.ndarray  # one vector
-    squares: np.ndarray  # of one panel, in float64
-    totals: np.ndarray  # SUMS, SQUARES, BIAS and GRAIN of each column, padded to whole vectors
-    noise: np.ndarray  # NOISE_PERIOD values in (−½, ½) and a panel's worth again; empty for floats
+    noise: np.ndarray  # NOISE_PERIOD values in (−½, ½) and a unit's worth again; empty for floats
 
 
 @inlined
@@ -58,117 +68,190 @@ def block_rows(space: Space) -> int:
     return 2 * DEPTH if len(space.noise) else DEPTH
 
 
-@helper
-def _read_panels(piece: Piece, window: tuple[int, ...], floats: np.ndarray, span: int) -> None:
-    """Centre a window into panels `span` apart, with zeros up to a multiple of four rows."""
-    row, rows, column, columns = window
-    lanes = width(floats)
-    if piece.row_major:
-        centre_window(piece, window, floats, lanes, span)
-    for first in range(0, columns, lanes):
-        at = first // lanes * span
-        if not piece.row_major:
-            lines, count, stride = (
-                floats[WINDOW * span :],
-                min(lanes, columns - first),
-                span // lanes,
-            )
-            centre_window(piece, (row, rows, column + first, count), lines, stride, lanes)
-            for i in range(count * stride, lanes * stride):
-                lines[i] = 0
-            for i in range(0, rows, lanes):
-                transpose(floats, at + i * lanes, lines, i, stride)
-        for i in range(rows, (rows + 3) // 4 * 4):
-            store(floats, at + i * lanes, zeros(floats))
+def _put(panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any) -> None:
+    """Store two rows in the panel at `at`."""
+    store(panels, at + row * width(panels), pair[0])
+    store(panels, at + (row + 1) * width(panels), pair[1])
 
 
-@helper
-def _measure(
-    floats: np.ndarray, rows: int, weights: np.ndarray, sums: np.ndarray, squares: np.ndarray
+def _put_rounded(
+    panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any
 ) -> None:
-    """Add to a panel's `sums` and set its `squares`. Only four rows meet before float64."""
-    lanes = width(floats)
-    total = square = widen(zeros(floats))
-    for i in range(0, rows, 4):
-        a, b = load(floats, i * lanes), load(floats, (i + 1) * lanes)
-        c, d = load(floats, (i + 2) * lanes), load(floats, (i + 3) * lanes)
-        square = square + widen(a * a + b * b + c * c + d * d)
-        if len(weights):
-            last = rows - 1
-            a, b = a * weights[i], b * weights[min(i + 1, last)]
-            c, d = c * weights[min(i + 2, last)], d * weights[min(i + 3, last)]
-        total = total + widen((a + b) + (c + d))
-    add_to(sums, 0, total)
-    store(squares, 0, square)
+    first = pair[0] * scale + load(noise, draw)
+    second = pair[1] * scale + load(noise, draw + width(noise))
+    store(panels, at + row * (width(panels) // 2), round_pairs(first, second))
 
 
-@helper
-def _quantise(
-    floats: np.ndarray,
-    rows: int,
-    column: int,
-    seed: int,
-    space: Space,
-    panel: np.ndarray,
-    steps: np.ndarray,
-) -> None:
-    lanes, totals = width(floats), space.totals
-    for j in range(lanes):
-        space.scales[j] = LARGEST_NORM / np.sqrt(space.squares[j] + LOST_SQUARES)
-        steps[j] = 1.0 / space.scales[j]
-        variance = steps[j] * steps[j] / 4  # the most that dithered rounding can have
-        totals[BIAS, column + j] += rows * variance
-        totals[GRAIN, column + j] = max(totals[GRAIN, column + j], variance)
-    mixed = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    noise = space.noise[np.int64(mixed >> np.uint64(40)) % NOISE_PERIOD :]
-    scale = load(space.scales, 0)
-    for i in range((rows + 1) // 2):
-        first, second = 2 * i * lanes, (2 * i + 1) * lanes
-        a = load(floats, first) * scale + load(noise, first)
-        b = load(floats, second) * scale + load(noise, second)
-        store(panel, i * lanes, round_pairs(a, b))
-
-
-def _deposit(
-    floats: Any, rows: Any, column: Any, seed: Any, space: Any, panel: Any, steps: Any
-) -> None:
-    """Move centred values into a panel. Floats go as they are, and keep their steps of 1."""
-    for i in range(rows):
-        store(panel, i * width(floats), load(floats, i * width(floats)))
-
-
-@overload(_deposit, jit_options=OPTIONS, strict=False)
-def _deposit_by_type(
-    floats: Any, rows: Any, column: Any, seed: Any, space: Any, panel: Any, steps: Any
+@overload(_put, jit_options=INLINED, strict=False)
+def _put_by_type(
+    panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any
 ) -> Any:
-    return _quantise if panel.dtype == types.int32 else _deposit
+    if panels == types.none:
+        return lambda panels, at, row, pair, scale, noise, draw: None
+    return _put_rounded if panels.dtype == types.int32 else _put
+
+
+class _Sweep(NamedTuple):
+    """A window of a piece, with its raw values in row-major order."""
+
+    values: np.ndarray
+    start: int
+    stride: int
+    ahead: int  # how far on to prefetch
+    window: tuple[int, ...]
+    column: int  # of B
+    panel: int  # where the first panel goes
+
+
+@inlined
+def _read(
+    piece: Piece, upright: bool, sweep: _Sweep, terms: Any, i: int, j: int, count: int
+) -> Any:
+    at = sweep.start + i * sweep.stride + j
+    prefetch(sweep.values, at + sweep.ahead)
+    x = load_first(sweep.values, at, count, piece.high)
+    return centred(piece, upright, terms, sweep.window[0] + i, x)
+
+
+@inlined
+def _sweep_unit(
+    piece: Piece,
+    upright: bool,
+    sweep: _Sweep,
+    unit: tuple[int, ...],
+    draw: int,
+    space: Space,
+    panels: np.ndarray,
+) -> None:
+    first, rows, j, count = unit
+    terms = cell_terms(piece, upright, sweep.window[2] + j, count)
+    scale = load(space.scales, sweep.column + j)
+    total = square = zeros(piece.high)
+    for pair in range(0, rows, 2):
+        i, both = first + pair, pair + 1 < rows
+        a = _read(piece, upright, sweep, terms, i, j, count)
+        b = _read(piece, upright, sweep, terms, i + 1, j, count) if both else zeros(piece.high)
+        square = square + a * a + b * b
+        if upright:
+            row = sweep.window[0] + i
+            total = total + (a * root_weight(piece, row) + b * root_weight(piece, row + both))
+        at = sweep.panel + j * DEPTH
+        _put(panels, at, i, (a, b), scale, space.noise, draw + pair * width(piece.high))
+    add_to(space.sums, j, widen(total))
+    add_to(space.squares, j, widen(square))
+    store(space.peaks, j, maximum(load(space.peaks, j), square))
+
+
+@inlined
+def _sweep_units(
+    piece: Piece, upright: bool, sweep: _Sweep, state: np.uint64, space: Space, panels: np.ndarray
+) -> None:
+    _, rows, _, columns = sweep.window
+    lanes = width(piece.high)
+    for i in range(0, rows, UNIT):
+        height = min(UNIT, rows - i)
+        for j in range(0, columns, lanes):
+            state = state * MULTIPLIER + INCREMENT
+            draw = np.int64(state >> np.uint64(44)) & (NOISE_PERIOD - 1)
+            if j + lanes <= columns:
+                _sweep_unit(piece, upright, sweep, (i, height, j, lanes), draw, space, panels)
+            else:
+                edge = i, height, j, columns - j
+                _sweep_unit(piece, upright, sweep, edge, draw, space, panels)
+
+
+@helper
+def _sweep(piece: Piece, sweep: _Sweep, seed: int, space: Space, panels: np.ndarray) -> None:
+    for j in range(0, sweep.window[3], width(space.peaks)):
+        store(space.sums, j, widen(zeros(space.peaks)))
+        store(space.squares, j, widen(zeros(space.peaks)))
+        store(space.peaks, j, zeros(space.peaks))
+    state = np.uint64(seed) * MULTIPLIER
+    state ^= state >> np.uint64(29)
+    # A constant argument gives each case a loop of its own.
+    if piece.transposed:
+        _sweep_units(piece, np.bool_(False), sweep, state, space, panels)
+    else:
+        _sweep_units(piece, np.bool_(True), sweep, state, space, panels)
+
+
+@helper
+def _turn(piece: Piece, window: tuple[int, ...], out: np.ndarray) -> None:
+    """Copy up to one vector of columns of column-major values in row-major order."""
+    row, rows, column, columns = window
+    lanes, stride = width(out), piece.stride
+    start, whole = column * stride + row, rows // lanes * lanes if columns == lanes else 0
+    # The next columns, or after the last, the next rows of the first.
+    ahead = lanes * stride if column + lanes < piece.columns else rows - column * stride
+    for i in range(0, whole, lanes):
+        for j in range(lanes):
+            prefetch(piece.values, start + ahead + j * stride + i)
+        transpose(out, i * lanes, piece.values, start + i, stride)
+    for j in range(columns):
+        for i in range(whole, rows):
+            out[np.uintp(i * lanes + j)] = piece.values[np.uintp(start + j * stride + i)]
+
+
+@inlined
+def _least_step(space: Space, j: int) -> float:
+    by_norm = (space.squares[j] + LOST_SQUARES) * LARGEST_NORM**-2
+    return np.sqrt(max(by_norm, (space.peaks[j] + LOST_SQUARES) * LARGEST_CELL**-2))
+
+
+@helper
+def _rescale(sweep: _Sweep, space: Space, steps: np.ndarray) -> bool:
+    """Find the finest safe steps. If a guessed scale missed, set all to match, and say so."""
+    columns, scales = sweep.window[3], space.scales[sweep.column :]
+    missed = False
+    for j in range(columns):
+        steps[j] = _least_step(space, j)
+        fill = steps[j] * scales[j]
+        missed |= (fill < LEAST_FILL) | (fill > 1)
+    if missed:
+        for j in range(columns):
+            scales[j] = 1 / steps[j]
+    return missed
+
+
+@helper
+def _record(sweep: _Sweep, space: Space, steps: np.ndarray) -> None:
+    """Trade the finest steps for those used, keeping them as the next block's guess."""
+    (_, rows, _, columns), scales = sweep.window, space.scales[sweep.column :]
+    bias, grain = space.totals[BIAS, sweep.column :], space.totals[GRAIN, sweep.column :]
+    for j in range(columns):
+        used = 1 / np.float64(scales[j])
+        scales[j], steps[j] = AIMED_FILL / steps[j], used
+        variance = used * used / 4  # the most that dithered rounding can have
+        bias[j] += rows * variance
+        grain[j] = max(grain[j], variance)
 
 
 @kernel
 def pack(
     piece: Piece, corner: tuple[int, int], rows: tuple[int, int], space: Space, packed: Packed
 ) -> None:
-    """Measure a range of rows of the piece at `corner` of B, and pack it if `packed` has room."""
-    lanes, height, padded = width(space.floats), block_rows(space), space.totals.shape[1]
-    span, breadth = (height + 1) * lanes, WINDOW * lanes
-    weighted = piece.row_major == piece.lines_are_samples
+    """Measure a range of rows of the piece at `corner` of B, and pack it."""
+    height, padded = block_rows(space), len(space.scales)
+    breadth = BREADTH if piece.row_major else width(space.turned)
     for top in range(rows[0], rows[1], height):
-        count, block = min(height, rows[1] - top), (top - rows[0]) // height * padded
-        weights = piece.root_weights[top : top + count * weighted]
         for left in range(0, piece.columns, breadth):
-            window = window_at(piece, top, count, left, breadth)
-            _read_panels(piece, window, space.floats, span)
-            coming = window_after(piece, top, height, left, breadth)
-            parts = (window[3] + lanes - 1) // lanes
-            for part in range(parts):
-                if coming[0] < rows[1]:
-                    fetch_part(piece, coming, part, parts)
-                column, floats = corner[1] + left + part * lanes, space.floats[part * span :]
-                _measure(floats, count, weights, space.totals[SUMS, column:], space.squares)
-                for j in range(lanes):
-                    space.totals[SQUARES, column + j] += space.squares[j]
-                if len(packed.panels):
-                    at, seed = block + column, (corner[0] + top) * padded + column
-                    panel, steps = packed.panels[at * DEPTH :], packed.steps[at:]
-                    _deposit(floats, count, column, seed, space, panel, steps)
+            window = window_at(piece, top, min(height, rows[1] - top), left, breadth)
+            if piece.row_major:
+                values, start, stride = piece.values, top * piece.stride + left, piece.stride
+                ahead = max(2 * UNIT, 1024 // window[3]) * stride
+            else:
+                _turn(piece, window, space.turned)
+                values, start, stride, ahead = space.turned, 0, breadth, 0
+            column = corner[1] + left
+            panel = ((top - rows[0]) // height * padded + column) * DEPTH
+            sweep = _Sweep(values, start, stride, ahead, window, column, panel)
+            seed = (corner[0] + top) * padded + column
+            _sweep(piece, sweep, seed, space, packed.panels)
+            if len(space.noise):
+                steps = packed.steps[panel // DEPTH :]
+                if _rescale(sweep, space, steps):
+                    _sweep(piece, sweep, seed, space, packed.panels)
+                _record(sweep, space, steps)
+            for j in range(window[3]):
+                space.totals[SUMS, column + j] += space.sums[j]
+                space.totals[SQUARES, column + j] += space.squares[j]

@@ -6,19 +6,22 @@ V, the scores and the totals are stored as panels: one vector of columns, row af
 from typing import NamedTuple
 
 import numpy as np
-from gpupca.kernels.centre import Piece, centre_window, fetch_part, window_after, window_at
-from gpupca.kernels.simd import add_to, helper, kernel, load, store, widen, width, zeros
-from gpupca.kernels.tiles import STRIP, multiply_strip
+from gpupca.kernels.centre import Piece, centre_window, is_solid, window_at
+from gpupca.kernels.simd import add_to, address_of, helper, kernel, load, store, widen, width, zeros
+from gpupca.kernels.tiles import STRIP, multiply_rows, multiply_rows_by_half
 
-SIDE = 192  # of a window: a multiple of every strip and vector, and at home in the second cache
+ROWS = 2 * STRIP
+SIDE = 192  # of a square window, which fits the second-level cache; a multiple of ROWS
+FLAT_VECTORS = 32  # the length of a flat window of ROWS rows, which fits the first-level cache
 
 
 class Space(NamedTuple):
     """A lane's own memory."""
 
-    window: np.ndarray  # SIDE + STRIP lines
+    window: np.ndarray  # SIDE + ROWS lines
     tile: np.ndarray
     scores: np.ndarray  # panels of SIDE rows
+    count: int  # the columns of V
 
 
 @helper
@@ -27,29 +30,38 @@ def _read(piece: Piece, window: tuple[int, ...], out: np.ndarray) -> tuple[int, 
     lanes = width(out)
     cells = window[3] if piece.row_major else window[1]
     stride = ((cells + lanes - 1) // lanes | 1) * lanes  # odd, to use all of the cache's sets
-    centre_window(piece, window, out, stride, lanes)
+    centre_window(piece, window, out, stride)
     return (stride, 1) if piece.row_major else (1, stride)
 
 
 @helper
 def _score(piece: Piece, top: int, axes: np.ndarray, space: Space) -> None:
     """The scores of the SIDE rows from `top`."""
-    tile, scores, lanes = space.tile, space.scores, width(axes)
-    panels = len(scores) // (SIDE * lanes)
-    for left in range(0, piece.columns, SIDE):
-        window = window_at(piece, top, SIDE, left, SIDE)
-        down, across = _read(piece, window, space.window)
-        coming = window_after(piece, top, SIDE, left, SIDE)
-        strips, walk = (window[1] + STRIP - 1) // STRIP, (down, across, window[3])
-        for panel in range(panels):
-            right = (panel * piece.columns + left) * lanes
-            for strip in range(strips):
-                fetch_part(piece, coming, panel * strips + strip, panels * strips)
-                multiply_strip(tile, 0, space.window, strip * STRIP * down, axes, right, walk)
-                for i in range(STRIP):
-                    at = (panel * SIDE + strip * STRIP + i) * lanes
-                    so_far = load(scores, at) if left else zeros(scores)
-                    store(scores, at, so_far + load(tile, i * lanes))
+    scores, cells, lanes, d = space.scores, space.window, width(axes), piece.columns
+    panels, height, breadth = (space.count + lanes - 1) // lanes, SIDE, SIDE
+    if piece.row_major:
+        breadth = min(d, FLAT_VECTORS * lanes)
+        height = min(SIDE, FLAT_VECTORS * lanes // breadth * ROWS)
+    # Solid rows are prefetched in the order of memory, one band of SIDE rows ahead.
+    address = address_of(piece.values, (top + SIDE) * d)
+    solid = is_solid(piece) and d <= 8 * FLAT_VECTORS * lanes
+    for left in range(0, d, breadth):
+        for row in range(0, min(SIDE, piece.rows - top), height):
+            window = window_at(piece, top + row, min(height, SIDE - row), left, breadth)
+            down, across = _read(piece, window, cells)
+            walk, add = (down, across, window[3]), left > 0
+            each = ROWS * window[3] * piece.values.itemsize // panels if solid else 0
+            for panel in range(panels):
+                right = (panel * d + left) * lanes
+                for i in range(0, window[1], ROWS):
+                    at, coming = (panel * SIDE + row + i) * lanes, (address, each)
+                    if space.count - panel * lanes > lanes // 2:
+                        multiply_rows(scores, at, cells, i * down, axes, right, walk, add, coming)
+                    else:
+                        multiply_rows_by_half(
+                            scores, at, cells, i * down, axes, right, walk, add, coming
+                        )
+                    address += each
 
 
 @kernel
@@ -87,11 +99,12 @@ def normal_rows(piece: Piece, axes: np.ndarray, space: Space, totals: np.ndarray
         for left in range(0, piece.columns, SIDE):
             window = window_at(piece, top, SIDE, left, SIDE)
             down, across = _read(piece, window, space.window)
-            walk = (across, down, window[1])
+            walk, idle = (across, down, window[1]), (address_of(tile, 0), 0)
             for panel in range(len(space.scores) // (SIDE * lanes)):
                 right = panel * SIDE * lanes
-                for first in range(0, window[3], STRIP):
-                    multiply_strip(tile, 0, space.window, first * across, space.scores, right, walk)
+                for first in range(0, window[3], ROWS):
+                    at = first * across
+                    multiply_rows(tile, 0, space.window, at, space.scores, right, walk, False, idle)
                     at = (panel * piece.columns + left + first) * lanes
-                    for i in range(min(STRIP, window[3] - first)):
+                    for i in range(min(ROWS, window[3] - first)):
                         add_to(totals, at + i * lanes, widen(load(tile, i * lanes)))

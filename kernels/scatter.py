@@ -5,28 +5,39 @@ the zeros of their padding into the next row.
 """
 
 import numpy as np
-from gpupca.kernels.centre import CACHE_LINE, Piece, fetch_part, window_at
+from gpupca.kernels.centre import Piece, is_solid
 from gpupca.kernels.panels import DEPTH, Packed, Space, block_rows, pack
-from gpupca.kernels.simd import add_to, kernel, load, load_beside, prefetch, widen, width
-from gpupca.kernels.tiles import multiply_panels
+from gpupca.kernels.simd import (
+    CACHE_LINE,
+    add_to,
+    address_of,
+    kernel,
+    load,
+    load_beside,
+    prefetch,
+    widen,
+    width,
+)
+from gpupca.kernels.tiles import multiply_panels, multiply_triangle
 
 GROUP = 12  # the panels that stay in the second-level cache while the others stream past
 
 
 @kernel
 def multiply(
-    piece: Piece,
-    coming: tuple[int, ...],
     shape: tuple[int, int],
     strip: tuple[int, int],
+    coming: tuple[int, int],
     space: Space,
     packed: Packed,
     matrix: np.ndarray,
 ) -> None:
-    """Add packed blocks of this `shape` to a strip of the matrix's rows; prefetch `coming`."""
-    lanes, height, padded = width(space.tile), block_rows(space), space.totals.shape[1]
+    """Add packed blocks of this `shape` to a strip of the matrix's rows.
+
+    `coming` is the address of memory to prefetch meanwhile, and the bytes of it for each square.
+    """
+    lanes, height, padded = width(space.tile), block_rows(space), len(space.scales)
     (rows, d), tile, panels, steps = shape, space.tile, packed.panels, packed.steps
-    squares, done = padded // lanes * (padded // lanes + 1) // 2, 0
     for first in range(strip[0], strip[1], GROUP * lanes):
         last = min(first + GROUP * lanes, strip[1])
         for top in range(0, rows, height):
@@ -34,17 +45,19 @@ def multiply(
             depth = (min(height, rows - top) * DEPTH + height - 1) // height
             for column in range(0, last, lanes):
                 for row in range(max(first, column), last, lanes):
-                    fetch_part(piece, coming, done, squares)
-                    done += 1
-                    for i in range(row, row + lanes):
-                        for j in range(column, column + lanes + 1, CACHE_LINE // 8):
-                            prefetch(matrix, i * d + j)
-                    left, right = block + row, block + column
-                    multiply_panels(tile, 0, panels, left * DEPTH, panels, right * DEPTH, depth)
                     for i in range(lanes):
-                        line = widen(load(tile, i * lanes))
-                        line = line * steps[left + i] * load_beside(steps, right, line)
-                        add_to(matrix, (row + i) * d + column, line)
+                        for j in range(0, lanes, CACHE_LINE // 8):
+                            prefetch(matrix, (row + i) * d + column + j)
+                    left, right = (block + row) * DEPTH, (block + column) * DEPTH
+                    if row == column:
+                        multiply_triangle(tile, 0, panels, left, panels, right, depth, coming)
+                    else:
+                        multiply_panels(tile, 0, panels, left, panels, right, depth, coming)
+                    coming = coming[0] + coming[1], coming[1]
+                    across = load_beside(steps, block + column, load(tile, 0))
+                    for i in range(lanes):
+                        line = widen(load(tile, i * lanes)) * steps[np.uintp(block + row + i)]
+                        add_to(matrix, (row + i) * d + column, line * across)
 
 
 @kernel
@@ -52,12 +65,15 @@ def scatter_rows(
     piece: Piece, first_row: int, space: Space, packed: Packed, matrix: np.ndarray
 ) -> None:
     """Add a whole piece to the matrix, one block at a time."""
-    height, columns = block_rows(space), (np.int64(0), piece.columns)
+    height, d, zero = block_rows(space), piece.columns, np.int64(0)
+    panels = len(space.scales) // width(space.tile)
+    block_bytes = height * d * piece.values.itemsize if is_solid(piece) else 0
+    each = 2 * block_bytes // (panels * (panels + 1))
     for top in range(0, piece.rows, height):
         bottom = min(top + height, piece.rows)
-        pack(piece, (first_row, columns[0]), (top, bottom), space, packed)
-        coming = window_at(piece, bottom, height, columns[0], piece.columns)
-        multiply(piece, coming, (bottom - top, piece.columns), columns, space, packed, matrix)
+        pack(piece, (first_row, zero), (top, bottom), space, packed)
+        coming = address_of(piece.values, bottom * d), each
+        multiply((bottom - top, d), (zero, d), coming, space, packed, matrix)
 
 
 @kernel

@@ -19,13 +19,15 @@ from numba.extending import intrinsic, models, overload, register_jitable, regis
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 VECTOR_BYTES = 2 * REGISTER_BYTES
+CACHE_LINE = 64
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 # Kernels allocate nothing. Without numba's runtime, threads do not fight over reference counts.
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
-kernel = numba.njit(cache=True, nogil=True, **OPTIONS)
-helper = register_jitable(**OPTIONS)
-inlined = register_jitable(forceinline=True, **OPTIONS)
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+INLINED = {"forceinline": True, **_OPTIONS}
+kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
+helper = register_jitable(**_OPTIONS)
+inlined = register_jitable(**INLINED)
 
 
 class Vector(types.Type):
@@ -85,6 +87,11 @@ class Emitter(ir.IRBuilder):
         numbers = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
         return self.icmp_signed("<", numbers, self.splat(self.trunc(count, I32), lanes))
 
+    def prefetch(self, address: ir.Value, level: int = 2) -> None:
+        """Ask for a line of memory in this level of the cache. Any address is safe."""
+        address = self.bitcast(address, cgutils.voidptr_t)
+        self.call_llvm("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(4 - level), I32(1))
+
     def call_llvm(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(cgutils.get_or_insert_function(self.module, kind, name), arguments)
@@ -143,11 +150,12 @@ def load_beside(_: Any, array: Any, at: Any, like: Any) -> Any:
 
 
 @intrinsic
-def keep_first(_: Any, vector: Any, count: Any) -> Any:
-    def emit(code: Emitter, values: Any, count: Any) -> ir.Value:
-        return code.select(code.first_lanes(count, vector.lanes), values, values.type(None))
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    def emit(code: Emitter, first: Any, second: Any) -> ir.Value:
+        name = f"llvm.maxnum.v{left.lanes}f{left.dtype.bitwidth}"
+        return code.call_llvm(name, first.type, first, second)
 
-    return lowered(vector(vector, types.int64), emit)
+    return lowered(left(left, right), emit)
 
 
 @intrinsic
@@ -179,13 +187,14 @@ def add_to(array: Any, at: int, vector: Any) -> None:
 
 @intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Ask for a cache line, into the second level. Any address is safe."""
+    return lowered(types.void(array, types.int64), lambda code, *_: code.prefetch(code.address(0)))
 
-    def emit(code: Emitter, *_: Any) -> None:
-        address = code.bitcast(code.address(0), cgutils.voidptr_t)
-        code.call_llvm("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
-    return lowered(types.void(array, types.int64), emit)
+@intrinsic
+def address_of(_: Any, array: Any, at: Any) -> Any:
+    return lowered(
+        types.int64(array, types.int64), lambda code, *_: code.ptrtoint(code.address(0), I64)
+    )
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
@@ -201,7 +210,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 
         return lowered(left(left, left.dtype if scalar else left), emit)
 
-    @overload(operation, jit_options={"forceinline": True}, strict=False)
+    @overload(operation, jit_options=INLINED, strict=False)
     def choose(left: Any, right: Any) -> Any:
         return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
 

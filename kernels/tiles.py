@@ -1,5 +1,6 @@
 """Products and shuffles of tiles that fit in the registers."""
 
+from itertools import pairwise
 from typing import Any
 
 from gpupca.kernels.simd import I32, I64, REGISTER_BYTES, Emitter, Vector, lowered, vector_of
@@ -10,6 +11,7 @@ from numba.extending import intrinsic
 
 # The rows of a tile. Each takes two of the 16 or 32 registers, and the operands need the rest.
 STRIP = 12 if REGISTER_BYTES == 64 else 6
+_INDEX, _PAIR = types.int64, types.UniTuple(types.int64, 2)
 
 
 def _multiply_add(code: Emitter, total: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -23,57 +25,112 @@ def _multiply_add(code: Emitter, total: ir.Value, left: ir.Value, right: ir.Valu
     return code.add(total, code.add(even, odd))
 
 
-def _emit_strip(
-    code: Emitter, rows: range, row_step: ir.Value, depth_step: ir.Value, depth: ir.Value
+def _emit_strips(
+    code: Emitter, strips: list[tuple[range, int]], walk: Any, add: Any = None
 ) -> None:
-    """tile[i] = Σ left[i·row_step + t·depth_step] · right[t], over the vectors t of `right`."""
+    """tile[i] = Σ left[i·row step + t·depth step] · right[t], over the vectors t of `right`.
+
+    A strip is some rows i and the count of registers, one or two, that they fill; the rest is
+    zero. The last argument is an address and a count of bytes, which the loops prefetch at an
+    even pace, because a burst would stall them.
+    """
+    row_step, depth_step, depth = walk
     lanes = vector_of(code.kinds[0]).lanes
     half = lanes // 2
     tile, left, right = code.address(0), code.address(2), code.address(4)
     zero = ir.VectorType(tile.type.pointee, half)(None)
-    totals = {(i, j): cgutils.alloca_once_value(code, zero) for i in rows for j in (0, half)}
-    with cgutils.for_range(code, depth) as loop:
-        line = code.gep(right, [code.mul(loop.index, I64(lanes))])
-        halves = {j: code.read(code.gep(line, [I64(j)]), half) for j in (0, half)}
-        cells = code.gep(left, [code.mul(loop.index, depth_step)])
-        for i in rows:
-            cell = code.splat(code.load(code.gep(cells, [code.mul(I64(i), row_step)])), half)
-            for j, values in halves.items():
-                code.store(_multiply_add(code, code.load(totals[i, j]), cell, values), totals[i, j])
-    for (i, j), total in totals.items():
-        code.write(code.gep(tile, [I64(i * lanes + j)]), code.load(total))
+    coming, size = cgutils.unpack_tuple(code, code.arguments[-1])
+    size = code.udiv(size, I64(len(strips)))
+    pace = code.udiv(code.add(size, code.sub(depth, I64(1))), depth)
+    for number, (rows, registers) in enumerate(strips):
+        columns = range(0, registers * half, half)
+        totals = {(i, j): cgutils.alloca_once_value(code, zero) for i in rows for j in columns}
+        ahead = code.inttoptr(code.add(coming, code.mul(size, I64(number))), cgutils.voidptr_t)
+        with cgutils.for_range(code, depth) as loop:
+            code.prefetch(code.gep(ahead, [code.mul(loop.index, pace)]))
+            line = code.gep(right, [code.mul(loop.index, I64(lanes))])
+            halves = {j: code.read(code.gep(line, [I64(j)]), half) for j in columns}
+            cells = code.gep(left, [code.mul(loop.index, depth_step)])
+            # The first strip brings the panels in from the second-level cache.
+            for panel in ([cells, line] if add is None else [line]) if number == 0 else []:
+                code.prefetch(code.gep(panel, [I64(8 * lanes)]), level=1)
+            for i in rows:
+                cell = code.splat(code.load(code.gep(cells, [code.mul(I64(i), row_step)])), half)
+                for j, values in halves.items():
+                    total = totals[i, j]
+                    code.store(_multiply_add(code, code.load(total), cell, values), total)
+        places = {code.gep(tile, [I64(i * lanes + j)]): total for (i, j), total in totals.items()}
+        if add is not None:
+            with code.if_then(add):
+                for place, total in places.items():
+                    code.store(code.fadd(code.load(total), code.read(place, half)), total)
+        for place, total in places.items():
+            code.write(place, code.load(total))
+        for i in rows if registers == 1 else []:
+            code.write(code.gep(tile, [I64(i * lanes + half)]), zero)
 
 
-@intrinsic
-def multiply_panels(
-    _: Any, tile: Any, at: Any, left: Any, left_at: Any, right: Any, right_at: Any, depth: Any
-) -> Any:
-    """The square leftᵀ·right of two panels, each `depth` vectors long."""
-    lanes = vector_of(tile).lanes
-    strips = -(-lanes // STRIP)
-
-    def emit(code: Emitter, *arguments: Any) -> None:
-        for strip in range(strips):
-            rows = range(lanes * strip // strips, lanes * (strip + 1) // strips)
-            _emit_strip(code, rows, I64(1), I64(lanes), arguments[-1])
-
-    index = types.int64
-    return lowered(types.void(tile, index, left, index, right, index, index), emit)
+def _even_strips(first: int, last: int, registers: int) -> list[tuple[range, int]]:
+    count = -(-(last - first) * registers // (2 * STRIP))
+    edges = [first + (last - first) * edge // count for edge in range(count + 1)]
+    return [(range(*ends), registers) for ends in pairwise(edges)]
 
 
-@intrinsic
-def multiply_strip(
-    _: Any, tile: Any, at: Any, left: Any, left_at: Any, right: Any, right_at: Any, walk: Any
-) -> Any:
-    """STRIP rows of a strided matrix times a panel. `walk` is (row step, depth step, depth)."""
+def _panel_product(triangle: bool) -> Any:
+    @intrinsic
+    def multiply(
+        _: Any,
+        tile: Any,
+        at: Any,
+        left: Any,
+        left_at: Any,
+        right: Any,
+        right_at: Any,
+        depth: Any,
+        coming: Any,
+    ) -> Any:
+        lanes = vector_of(tile).lanes
+        strips = _even_strips(0, lanes, 2)
+        if triangle:
+            strips = _even_strips(0, lanes // 2, 1) + _even_strips(lanes // 2, lanes, 2)
+        signature = types.void(tile, _INDEX, left, _INDEX, right, _INDEX, _INDEX, _PAIR)
+        return lowered(
+            signature,
+            lambda code, *given: _emit_strips(code, strips, (I64(1), I64(lanes), given[6])),
+        )
 
-    def emit(code: Emitter, *arguments: Any) -> None:
-        _emit_strip(code, range(STRIP), *cgutils.unpack_tuple(code, arguments[-1]))
+    return multiply
 
-    index = types.int64
-    return lowered(
-        types.void(tile, index, left, index, right, index, types.UniTuple(index, 3)), emit
-    )
+
+def _strip_product(registers: int) -> Any:
+    @intrinsic
+    def multiply(
+        _: Any,
+        tile: Any,
+        at: Any,
+        left: Any,
+        left_at: Any,
+        right: Any,
+        right_at: Any,
+        walk: Any,
+        add: Any,
+        coming: Any,
+    ) -> Any:
+        def emit(code: Emitter, *given: Any) -> None:
+            strips = _even_strips(0, 2 * STRIP, registers)
+            _emit_strips(code, strips, cgutils.unpack_tuple(code, given[6]), given[7])
+
+        operands = tile, _INDEX, left, _INDEX, right, _INDEX
+        return lowered(types.void(*operands, types.UniTuple(_INDEX, 3), types.boolean, _PAIR), emit)
+
+    return multiply
+
+
+# The square leftᵀ·right of two panels that are `depth` vectors long; or all but its upper right.
+multiply_panels, multiply_triangle = _panel_product(False), _panel_product(True)
+# 2·STRIP rows of a strided matrix times a panel, or its first half, set in or added to `tile`.
+# `walk` is (row step, depth step, depth).
+multiply_rows, multiply_rows_by_half = _strip_product(2), _strip_product(1)
 
 
 @intrinsic
@@ -103,8 +160,7 @@ def transpose(_: Any, target: Any, at: Any, source: Any, source_at: Any, stride:
             for column in (0, half):
                 quarter(code, row, column)
 
-    index = types.int64
-    return lowered(types.void(target, index, source, index, index), emit)
+    return lowered(types.void(target, _INDEX, source, _INDEX, _INDEX), emit)
 
 
 @intrinsic

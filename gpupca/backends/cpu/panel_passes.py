@@ -12,8 +12,7 @@ from gpupca.backends.cpu.lanes import run_lanes, share
 from gpupca.backends.cpu.pieces import CONVERSION_CELLS, Reader, is_readable
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
 from gpupca.kernels import panels
-from gpupca.kernels.centre import Piece
-from gpupca.kernels.panels import BIAS, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, WINDOW
+from gpupca.kernels.panels import BIAS, BREADTH, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, UNIT
 from gpupca.kernels.scatter import mirror, multiply, scatter_rows
 from gpupca.kernels.simd import VECTOR_BYTES
 from gpupca.sources.base import Slab, working_dtype
@@ -21,14 +20,13 @@ from gpupca.sources.base import Slab, working_dtype
 # Up to this order each lane sums a matrix of its own. Above it they share one, and the panels.
 PRIVATE_ORDER = 1024
 SUPERBLOCK_BYTES = 8 << 20
-NO_WINDOW = (0, 0, 0, 0)
 
 
 @cache
 def _noise() -> np.ndarray:
     """A shuffled even grid, whose rounding errors cancel over a period as random draws' do not."""
     grid = (np.random.default_rng(0).permutation(NOISE_PERIOD) + 0.5) / NOISE_PERIOD - 0.5
-    return np.resize(grid, NOISE_PERIOD + DEPTH * VECTOR_BYTES // 2).astype(FLOAT32)
+    return np.resize(grid, NOISE_PERIOD + UNIT * VECTOR_BYTES // 4).astype(FLOAT32)
 
 
 class _Layout:
@@ -38,6 +36,7 @@ class _Layout:
         self.floats, self.integer = floats, integer
         self.cells = np.dtype(np.int32) if self.integer else self.floats
         self.centring = Centring(walk.data, self.floats)
+        self.raw = working_dtype(walk.data.source.dtype)
         self.order = walk.data.shape[1]
         self.width = VECTOR_BYTES // self.floats.itemsize
         self.height = 2 * DEPTH if self.integer else DEPTH
@@ -45,13 +44,13 @@ class _Layout:
 
     def space(self, totals: np.ndarray | None = None) -> panels.Space:
         return panels.Space(
-            floats=aligned_zeros(
-                (WINDOW + 1) * (self.height + self.width) * self.width, self.floats
-            ),
-            tile=aligned_zeros(self.width**2, self.cells),
-            scales=aligned_zeros(self.width, self.floats),
-            squares=aligned_zeros(self.width, FLOAT64),
             totals=self.totals() if totals is None else totals,
+            scales=aligned_zeros(self.padded, self.floats),
+            sums=aligned_zeros(BREADTH, FLOAT64),
+            squares=aligned_zeros(BREADTH, FLOAT64),
+            peaks=aligned_zeros(BREADTH, self.floats),
+            turned=aligned_zeros(self.height * VECTOR_BYTES // self.raw.itemsize, self.raw),
+            tile=aligned_zeros(self.width**2, self.cells),
             noise=_noise() if self.integer else np.empty(0, FLOAT32),
         )
 
@@ -73,26 +72,21 @@ class _ByColumns:
         self.layout, self.totals = layout, layout.totals()
         self.readers = [Reader(layout.centring) for _ in range(lanes)]
         self.spaces = [layout.space(self.totals) for _ in range(lanes)]
-        self.dense = Buffer(working_dtype(layout.centring.data.source.dtype))
+        self.dense = Buffer(layout.raw)
 
-    def pack(self, slab: Slab, start: int, packed: panels.Packed) -> Piece:
-        """Returns one of the pieces."""
+    def pack(self, slab: Slab, start: int, packed: panels.Packed) -> None:
         layout, rows = self.layout, slab.shape[0]
         slab = slab if isinstance(slab, np.ndarray) else self._densify(slab)
-        lanes, breadth = (
-            min(len(self.readers), layout.padded // layout.width),
-            WINDOW * layout.width,
-        )
-        step = breadth * max(1, CONVERSION_CELLS // (breadth * rows))
+        lanes = min(len(self.readers), layout.padded // layout.width)
+        step = BREADTH * max(1, CONVERSION_CELLS // (BREADTH * rows))
 
-        def work(lane: int) -> Piece:
+        def work(lane: int) -> None:
             mine = share(layout.order, lane, lanes, layout.width)
             for columns in [mine] if is_readable(slab) else cut(mine, step):
                 piece = self.readers[lane].piece(slab[:, columns], start, columns.start)
                 panels.pack(piece, (start, columns.start), (0, rows), self.spaces[lane], packed)
-            return piece
 
-        return run_lanes(work, lanes)[0]
+        run_lanes(work, lanes)
 
     def _densify(self, slab: Slab) -> np.ndarray:
         (rows, d), lanes = slab.shape, min(len(self.readers), slab.shape[0])
@@ -114,7 +108,7 @@ def _combined(layout: _Layout, spaces: list[panels.Space]) -> np.ndarray:
 
 def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     layout = _Layout(walk, FLOAT64)
-    nowhere = layout.packed(0)
+    nowhere = panels.Packed(None, np.empty(0))
     if layout.order > PRIVATE_ORDER:
         packer = _ByColumns(layout, walk.lanes)
         for start, slab in walk.slabs(min(8 * layout.height, walk.turn_rows(0, 64) * walk.lanes)):
@@ -155,11 +149,12 @@ def _scatter_by_strips(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndar
     packer, packed, matrix = _ByColumns(layout, walk.lanes), layout.packed(blocks), layout.matrix()
     strips = _strips(layout.order, walk.lanes, layout.width)
 
-    def work(piece: Piece, shape: tuple[int, int], lane: int) -> None:
-        multiply(piece, NO_WINDOW, shape, strips[lane], packer.spaces[lane], packed, matrix)
+    def work(shape: tuple[int, int], lane: int) -> None:
+        multiply(shape, strips[lane], (matrix.ctypes.data, 0), packer.spaces[lane], packed, matrix)
 
     for start, slab in walk.slabs(blocks * layout.height):
-        run_lanes(partial(work, packer.pack(slab, start, packed), slab.shape), walk.lanes)
+        packer.pack(slab, start, packed)
+        run_lanes(partial(work, slab.shape), walk.lanes)
     return matrix, packer.totals[:, : layout.order]
 
 

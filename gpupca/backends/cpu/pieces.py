@@ -35,6 +35,7 @@ class Reader(BlockMaker):
     def __init__(self, centring: Centring) -> None:
         super().__init__(centring)
         self.factor = np.ones_like(centring.high) if centring.factor is None else centring.factor
+        self.low, self.ones = centring.low * self.factor, np.ones(SPARE_CELLS, centring.dtype)
         self.converted = Buffer(working_dtype(centring.data.source.dtype))
 
     def pieces(
@@ -55,17 +56,18 @@ class Reader(BlockMaker):
         length = (len(lines) - 1) * stride + lines.shape[1]
         spans = slice(row, row + raw.shape[0]), slice(column, column + raw.shape[1])
         samples, features = spans[::-1] if data.transposed else spans
-        weights = np.empty(0) if data.root_weights is None else data.root_weights[samples]
+        weights = self.ones if data.root_weights is None else data.root_weights[samples]
         return Piece(
             as_strided(lines, (length,), (raw.itemsize,), writeable=False),
             stride,
             *raw.shape,
             row_major,
-            row_major != data.transposed,
+            data.transposed,
             centring.high[features],
-            centring.low[features],
+            self.low[features],
             self.factor[features],
             weights.astype(centring.dtype),
+            int(data.root_weights is not None),
         )
 
     def block(self, raw: Slab, rows: slice) -> np.ndarray:

@@ -10,9 +10,8 @@ from gpupca.backends.base import FLOAT64
 from gpupca.backends.cpu.blocks import Centring, store
 from gpupca.backends.cpu.pieces import Reader
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
-from gpupca.kernels.products import SIDE, Space, normal_rows, project_rows
+from gpupca.kernels.products import ROWS, SIDE, Space, normal_rows, project_rows
 from gpupca.kernels.simd import VECTOR_BYTES
-from gpupca.kernels.tiles import STRIP
 from gpupca.sources.base import Slab
 
 
@@ -30,8 +29,10 @@ class _Product:
             panel[:, : columns.stop - columns.start] = vectors[:, columns]
         centring = Centring(walk.data, dtype)
         self.readers = [Reader(centring) for _ in range(lanes)]
-        sizes = (SIDE + STRIP) * (SIDE + width), STRIP * width, self.shape[0] * SIDE * width
-        self.spaces = [Space(*(aligned_zeros(size, dtype) for size in sizes)) for _ in range(lanes)]
+        sizes = (SIDE + ROWS) * (SIDE + width), ROWS * width, self.shape[0] * SIDE * width
+        self.spaces = [
+            Space(*(aligned_zeros(size, dtype) for size in sizes), count) for _ in range(lanes)
+        ]
         # Rows that need converting are converted whole, so very long ones come a few at a time.
         self.unit = max(1, min(SIDE, BUDGET_BYTES // (lanes * d * dtype.itemsize)))
 
@@ -53,7 +54,7 @@ def project(walk: Walk, axes: np.ndarray, out: Any) -> bool:
                     finite &= store(out, rows, scores)
         return finite
 
-    return all(list(walk.split(work, walk.lanes, turn_rows, STRIP)))
+    return all(list(walk.split(work, walk.lanes, turn_rows, ROWS)))
 
 
 def normal_product(walk: Walk, vectors: np.ndarray) -> np.ndarray:
@@ -65,6 +66,6 @@ def normal_product(walk: Walk, vectors: np.ndarray) -> np.ndarray:
         for _, piece in product.readers[lane].pieces(slab, start, mine, product.unit):
             normal_rows(piece, product.panels, product.spaces[lane], totals[lane])
 
-    list(walk.split(work, lanes, walk.turn_rows(2 * count, product.unit), STRIP))
+    list(walk.split(work, lanes, walk.turn_rows(2 * count, product.unit), ROWS))
     panels = reduce(iadd, totals).reshape(product.shape)
     return np.ascontiguousarray(panels.transpose(1, 0, 2).reshape(d, -1)[:, :count])

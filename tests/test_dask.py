@@ -121,7 +121,7 @@ def test_frames_of_unknown_length():
             PCA().fit(lazy.assign(name="text"))
     np.testing.assert_allclose(scores.compute(), model.transform(frame), atol=1e-10)
     with pytest.raises(ValueError, match="NaN in column 'b'"):
-        model.fit(lazy.assign(b=lazy.b.where(lazy.a < 2)))
+        model.fit(lazy.assign(b=lazy.b.where(lazy.a < 0)))
 
 
 def test_bad_arrays_are_refused():
@@ -171,7 +171,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(tmp_path):
             local_directory=str(tmp_path),
         ) as cluster,
         Client(cluster) as client,
-        dask.config.set(scheduler=client),
+        dask.config.set(scheduler="distributed"),
     ):
         workers = client.run(os.getpid).values()
         model = PCA(5).fit(lazy.map_blocks(dies_once, meta=X[:0]))

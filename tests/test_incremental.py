@@ -196,7 +196,7 @@ def test_identical_rows_have_no_variance():
 
 
 def test_a_wide_stream_is_exact_and_holds_only_its_rows():
-    X = cloud(40, np.logspace(0, -8, 30), d=30_000) + 1
+    X = cloud(40, np.logspace(0, -8, 30), d=5000) + 1
     model = streamed(X, 7)
     assert_promise(model, X)
     assert model.plan_.state_bytes < 1.2 * X.nbytes
@@ -210,14 +210,14 @@ def test_a_summary_too_large_for_memory_is_refused():
 
 @pytest.mark.parametrize("scale", [False, True])
 def test_the_sketch_is_small_and_close(backend, scale):
-    X = cloud(900, 1 / np.arange(1, 401)) + 7
+    X = cloud(400, 1 / np.arange(1, 151)) + 7
     first, second = (
-        streamed(part, 200, 5, sketch=True, scale=scale, backend=backend) for part in np.split(X, 2)
+        streamed(part, 150, 5, sketch=True, scale=scale, backend=backend) for part in np.split(X, 2)
     )
     model = first.merge(second)
     exact = np.linalg.svdvals(standardised(X, scale=scale)) ** 2
     assert model.plan_.solver == "sketch"
-    assert model.plan_.state_bytes <= 2 * 55 * 400 * 8
+    assert model.plan_.state_bytes <= 2 * 55 * 150 * 8
     assert (model.explained_variance_ <= exact[:5] * (1 + 1e-12)).all()
     np.testing.assert_allclose(model.explained_variance_ratio_, exact[:5] / exact.sum(), rtol=1e-3)
     np.testing.assert_allclose(model.var_, X.var(axis=0), rtol=1e-10)

@@ -48,10 +48,10 @@ def measure_chunks(
         shared=center,
     )
     columns = summary_columns(CpuBackend(), total, scale)
-    mean = (total.origin, total.offset) if center else (None, None)
+    origin, offset = (total.origin, total.offset) if center else (None, None)
     roots = None if weights is None else np.sqrt(weights)
     return replace(
-        columns, data=Centred(source, *mean, columns.data.factor, roots), mean=total.mean
+        columns, data=Centred(source, origin, offset, columns.data.factor, roots), mean=total.mean
     )
 
 

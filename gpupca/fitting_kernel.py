@@ -149,19 +149,21 @@ class KernelJob:
         if not reach < exact.FLOAT32_REACH:
             return None
         try:
-            pairs = self._krylov(matrix, route)
+            pairs = self._krylov(matrix, route, reach)
         except NonFiniteKernelError:
             return None
-        return pairs if exact.float32_sufficed(matrix, pairs, reach) else None
+        return pairs if pairs.converged else None
 
     def _route(self, width: int) -> KernelRoute:
         n = self.source.shape[0]
         return kernel_route(self.backend.hardware(), n, width, self.count, self.solver)
 
-    def _krylov(self, matrix: KernelMatrix, route: KernelRoute) -> Eigenpairs:
+    def _krylov(self, matrix: KernelMatrix, route: KernelRoute, reach: float = 0.0) -> Eigenpairs:
         assert self.count is not None
         dtype = self.source.dtype
-        return exact.krylov_pairs(matrix, self.count, route.block, dtype, self.seed, route.patience)
+        return exact.krylov_pairs(
+            matrix, self.count, route.block, dtype, self.seed, route.patience, reach
+        )
 
     def _solve(self, matrix: KernelMatrix, route: KernelRoute) -> tuple[Eigenpairs, str]:
         if route.krylov:

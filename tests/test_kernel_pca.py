@@ -143,6 +143,12 @@ def test_polynomial_kernel_against_rational_arithmetic(backend, offset, spread):
     assert_same_scores(model.transform(new), want, 1e-5)
 
 
+@pytest.mark.parametrize("landmarks", [None, 20])
+def test_cosine_kernel_of_parallel_rows_is_null(landmarks):
+    X = np.outer(np.geomspace(1, 1e3, 50), [0.3, 0.7, 1.1])
+    assert KernelPCA(kernel="cosine", n_landmarks=landmarks).fit(X).n_components_ == 0
+
+
 def test_cosine_kernel_far_from_zero():
     X = rows(80) + 1e6
     unit = X / np.linalg.norm(X, axis=1, keepdims=True)
@@ -184,6 +190,7 @@ def test_float32_is_used_only_where_it_holds(backend, d, count, arithmetic):
     scores = model.fit_transform(X)
     want = KernelPCA(count, kernel="rbf", gamma=0.02, backend="cpu").fit(X.astype(float))
     assert model.plan_.arithmetic == arithmetic
+    assert model.plan_.passes < 20
     assert scores.dtype == model.transform(X).dtype == np.float32
     np.testing.assert_allclose(model.eigenvalues_, want.eigenvalues_, rtol=1e-4)
     assert_same_scores(model.transform(X), want.transform(X), 1e-4)

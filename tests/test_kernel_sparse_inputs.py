@@ -2,6 +2,7 @@
 
 import importlib
 
+import dask.array
 import numpy as np
 import pytest
 from scipy import sparse
@@ -42,8 +43,14 @@ def test_host_containers(backend, name, kind, tmp_path):
 
 def test_dask_arrays(name):
     X = counts(60, 12)
-    given = importlib.import_module("dask.array").from_array(X, chunks=(25, 12))
-    assert_same_as_numpy(name, "cpu", X, given, np.asarray)
+    given = dask.array.from_array(X, chunks=(25, 12))
+    assert_same_as_numpy(name, "cpu", X, given, lambda result: result.compute())
+
+
+def test_dask_results_are_lazy(name):
+    unreadable = dask.array.from_delayed(dask.delayed(pytest.fail)("computed"), (9, 12), float)
+    model = clone(MODELS[name]).fit(counts(60, 12))
+    assert model.inverse_transform(model.transform(unreadable)).shape == (9, 12)
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -24,6 +24,7 @@ class Estimator(BaseEstimator):
     backend: str
     n_features_in_: int
     _accepts_missing = False
+    _row_state: tuple[str, ...] = ()  # what `transform` and `inverse_transform` read
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -70,6 +71,20 @@ class Estimator(BaseEstimator):
                 "components. Pass scores from its transform."
             )
         return scores
+
+    def _dask_source(self, X: Any) -> DaskSource:
+        source = DaskSource(X)
+        self._source(source.example)
+        return source
+
+    def _for_workers(self) -> Self:
+        """A copy for bare chunks, which a later fit cannot change under a lazy result."""
+        model = clone(self).set_output(transform="default")
+        for name in self._row_state:
+            setattr(model, name, getattr(self, name))
+        model.n_features_in_, model.n_components_ = self.n_features_in_, self.n_components_
+        vars(model).update(_labels=None, progress=False)
+        return model
 
     def _backend(self, source: Source, multiply_adds: float) -> Backend:
         return choose_backend(self.backend, source, multiply_adds)

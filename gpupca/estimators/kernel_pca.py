@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gpupca.backends.base import Backend
+from gpupca.cluster.lazy import map_rows
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
 from gpupca.fitting_kernel import KernelJob, fit_preimage
@@ -17,6 +18,9 @@ from gpupca.planning_kernel import ENTRY_COST
 from gpupca.solvers.kernel_pca.expansion import Expansion, store
 from gpupca.solvers.kernel_pca.functions import NAMED, KernelSettings
 from gpupca.sources.base import Source, working_dtype
+from gpupca.sources.dask import DaskSource, is_dask
+
+INVERSE = ("X_transformed_fit_", "dual_coef_")
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -57,6 +61,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         for which `inverse_transform(Z)` is kernel(Z, X_transformed_fit_) @ dual_coef_
     gamma_, n_components_, n_iter_, n_features_in_, feature_names_in_, plan_
     """
+
+    _row_state = ("_expansion", "_rows")
 
     def __init__(
         self,
@@ -137,6 +143,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> Any:
         """Each row's scores. With a precomputed kernel, X is its kernel with the training rows."""
+        if is_dask(X):
+            return map_rows(self._dask_source(X), self._for_workers().transform)
         source = self._source(X)
         return self._evaluate(self._expansion, self.X_fit_, source, "transform")
 
@@ -146,10 +154,19 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise NotFittedError(
                 "The inverse transform has not been learnt. Fit with fit_inverse_transform=True."
             )
+        if is_dask(X):
+            return map_rows(DaskSource(X), self._for_workers().inverse_transform)
         scores, rows = self._scores_source(X), self.X_transformed_fit_
         settings = self._expansion.settings
         inverse = Expansion(settings, None, np.zeros(len(rows)), self.dual_coef_, "float64")
         return self._evaluate(inverse, rows, scores, "inverse_transform")
+
+    def _for_workers(self) -> Self:
+        model = super()._for_workers()
+        model.eigenvectors_ = self.eigenvectors_[:0].copy()  # only their dtype is read
+        for name in vars(self).keys() & INVERSE:
+            setattr(model, name, getattr(self, name))
+        return model
 
     def _evaluate(self, expansion: Expansion, rows: Any, source: Source, action: str) -> Any:
         (n, d), (terms, width) = source.shape, expansion.coefficients.shape
@@ -227,7 +244,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.eigenvalues_ = fit.spectrum.values
         self.eigenvectors_ = fit.spectrum.vectors.astype(working_dtype(source.dtype), copy=False)
         self.n_components_, self.n_iter_ = len(self.eigenvalues_), fit.spectrum.steps
-        for name in ("X_transformed_fit_", "dual_coef_"):
+        for name in INVERSE:
             self.__dict__.pop(name, None)
         if self.fit_inverse_transform:
             self.X_transformed_fit_, self.dual_coef_ = fit_preimage(

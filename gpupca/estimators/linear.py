@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpupca.backends.base import FLOAT64, Backend
@@ -177,26 +177,12 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         arithmetic = FLOAT64 if implicit or (self.whiten and self._model.steep) else dtype
         projection.project(backend, data, self._axes(), arithmetic, scores, implicit=implicit)
 
-    def _dask_source(self, X: Any) -> DaskSource:
-        source = DaskSource(X)
-        self._source(source.example)
-        return source
-
     def _lazy_scores(self, source: DaskSource, out: Any) -> Any:
         scores = map_rows(source, self._for_workers().transform)
         if out is None:
             return scores
         shape = (source.shape[0], len(self.components_))
         return store_rows(scores, _checked_out(out, shape, source, CpuBackend()))
-
-    def _for_workers(self) -> "LinearProjection":
-        """A copy for bare chunks, which a later fit cannot change under a lazy result."""
-        model = clone(self).set_output(transform="default")
-        for name in self._row_state:
-            setattr(model, name, getattr(self, name))
-        model.n_features_in_, model.n_components_ = self.n_features_in_, self.n_components_
-        vars(model).update(_labels=None, progress=False)
-        return model
 
 
 def _checked_out(out: Any, shape: tuple[int, int], source: Source, backend: Backend) -> Any:

@@ -7,7 +7,9 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
 
+from gpupca.cluster.lazy import map_rows
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
 from gpupca.fitting_sparse import open_scatter, sparse_plan
@@ -18,6 +20,7 @@ from gpupca.solvers.sparse_components import SparseFit
 from gpupca.solvers.sparse_truncated import truncated_loadings
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+from gpupca.sources.dask import DaskSource, is_dask
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -52,6 +55,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     error_ : the objective after each iteration
     mean_, n_components_, n_iter_, n_features_in_, feature_names_in_, plan_
     """
+
+    _row_state = ("components_", "mean_", "_total_variance")
 
     def __init__(
         self,
@@ -113,6 +118,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> Any:
         """The scores that rebuild each row best, under the penalty `ridge_alpha`."""
+        if is_dask(X):
+            return map_rows(self._dask_source(X), self._for_workers().transform)
         source = self._source(X)
         check_number("ridge_alpha", self.ridge_alpha, 0)
         (n, d), dtype = source.shape, self._result_dtype(source)
@@ -129,6 +136,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def inverse_transform(self, X: Any) -> Any:
         """X @ components_ + mean_."""
+        if is_dask(X):
+            check_is_fitted(self)
+            return map_rows(DaskSource(X), self._for_workers().inverse_transform)
         scores = self._scores_source(X)
         axes = self.components_.astype(self._result_dtype(scores), copy=False)
         backend = self._backend(scores, scores.shape[0] * axes.size)

@@ -106,12 +106,14 @@ def block_krylov(
     patience: float = math.inf,
     locked: Array | None = None,
     top: float = 0.0,
+    resolvable: Callable[[np.ndarray], bool] | None = None,
 ) -> Eigenpairs:
     """Iterate until the `count` leading pairs keep the promise, as far as `apply` is exact.
 
     `apply` maps float64 columns to their float64 images. The search begins with the columns of
     `start`, and stays orthogonal to those of `locked`, whose largest eigenvalue is `top`. It
-    gives up, unconverged, once it expects to need more than `patience` further steps.
+    gives up, unconverged, once it expects to need more than `patience` further steps, or once
+    `resolvable` says that the values so far are lost in the rounding of `apply`.
     """
     xp = backend.xp
     held = 0 if locked is None else locked.shape[1]
@@ -157,6 +159,8 @@ def block_krylov(
         hopeless = not converged and math.log(excess) > 2 * patience * max(
             math.log(last_excess / excess) / stride, 0.1
         )
+        if resolvable is not None and not resolvable(values[:count] * unit):
+            converged, hopeless = False, True
         if converged or hopeless or step == MAX_STEPS:
             break
         last_excess, next_check = excess, step + stride

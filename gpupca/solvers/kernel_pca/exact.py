@@ -1,8 +1,5 @@
 """Eigenpairs of the whole centred kernel matrix."""
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
@@ -17,6 +14,7 @@ from gpupca.sources.centred import Centred
 
 # float32 tiles will do if the last eigenvalue is this many times the norm of their rounding.
 FLOAT32_HEADROOM = 1e3
+FLOAT32_UNDERFLOW = 1e-30
 # A function magnifies the rounding of its argument, so float32 needs arguments under this.
 FLOAT32_REACH = 50.0
 
@@ -36,19 +34,43 @@ def check_precomputed(backend: Backend, source: Source) -> None:
         raise ValueError("The precomputed kernel is not symmetric. Pass (K + K.T) / 2.")
 
 
+class _KernelPromise(Promise):
+    """A kernel's entries are rounded, which blurs its eigenvalues by a share of the largest."""
+
+    def variance_error(self, values: np.ndarray, top: float) -> np.ndarray:
+        return super().variance_error(values, top) + NULL_RATIO / 10 * top
+
+
 def krylov_pairs(
-    matrix: KernelMatrix, count: int, block: int, dtype: np.dtype, seed: int, patience: float
+    matrix: KernelMatrix,
+    count: int,
+    block: int,
+    dtype: np.dtype,
+    seed: int,
+    patience: float,
+    reach: float = 0.0,
 ) -> Eigenpairs:
+    """To the promise for `dtype`. Tiles in float32 give unconverged pairs if they will not do."""
     # Scores inherit an eigenvector's error, and that is far above its eigenvalue's.
-    promise = Promise.of(dtype)
-    promise = replace(
-        promise,
-        residual_rtol=promise.residual_rtol / 100,
-        residual_atol=min(promise.residual_atol, 1e-8),
-    )
-    backend, apply = matrix.backend, matrix.centred_times
+    usual = Promise.of(dtype)
+    residual = usual.residual_rtol / 100, min(usual.residual_atol, 1e-8)
+    promise = _KernelPromise(usual.dtype, usual.deviation_rtol, usual.null_ratio, *residual)
+
+    def resolvable(values: np.ndarray) -> bool:
+        noise = (1 + reach) * rounding_norm(matrix, values[0], FLOAT32)
+        return bool(values[-1] > FLOAT32_HEADROOM * max(noise, FLOAT32_UNDERFLOW * matrix.order))
+
     return block_krylov(
-        backend, apply, matrix.order, count, promise, seed=seed, block=block, patience=patience
+        matrix.backend,
+        matrix.centred_times,
+        matrix.order,
+        count,
+        promise,
+        seed=seed,
+        block=block,
+        patience=patience,
+        top=matrix.row_length,
+        resolvable=resolvable if matrix.dtype == FLOAT32 else None,
     )
 
 
@@ -61,13 +83,7 @@ def dense_pairs(matrix: KernelMatrix, count: int | None) -> Eigenpairs:
 
 def rounding_norm(matrix: KernelMatrix, top: float, dtype: np.dtype) -> float:
     """About the norm of the change that rounding each entry to `dtype` makes."""
-    return float(np.finfo(dtype).eps) * (2 * matrix.row_length() + top)
-
-
-def float32_sufficed(matrix: KernelMatrix, pairs: Eigenpairs, reach: float) -> bool:
-    noise = (1 + reach) * rounding_norm(matrix, pairs.values[0], FLOAT32)
-    clear_of_underflow = pairs.values[-1] > 1e-20 * math.sqrt(matrix.order)
-    return pairs.converged and clear_of_underflow and pairs.values[-1] > FLOAT32_HEADROOM * noise
+    return float(np.finfo(dtype).eps) * (2 * matrix.row_length + top)
 
 
 def exact_spectrum(
@@ -81,7 +97,7 @@ def exact_spectrum(
     means, images = backend.to_host(images[:, 0]) / matrix.order, images[:, 1:]
     images -= images.mean(axis=0)
     top = max(float(pairs.values[0]), 0.0)
-    floor = max(NULL_RATIO * top, 16 * rounding_norm(matrix, top, given))
+    floor = max(NULL_RATIO * top, 16 * rounding_norm(matrix, top, given), matrix.least_eigenvalue)
     lowest = float(xp.einsum("ij,ij->j", centred, images).min())
     if lowest < -max(floor, (5e-3 if given == FLOAT32 else 1e-5) * top):
         raise ValueError(

@@ -56,6 +56,8 @@ class Points:
 
 
 class Kernel(ABC):
+    resolution = 0.0  # the size of entry that rounding alone can make
+
     def __init__(
         self, backend: Backend, settings: KernelSettings, anchor: Anchor | None, dtype: np.dtype
     ) -> None:
@@ -95,6 +97,8 @@ class Linear(Kernel):
 
 
 class Cosine(Linear):
+    resolution = 1e-30  # parallel rows differ in their last bits once made unit
+
     def __init__(
         self, backend: Backend, settings: KernelSettings, anchor: Anchor | None, dtype: np.dtype
     ) -> None:

@@ -36,7 +36,7 @@ class Landmarks:
         self.backend, self.passes = reference.backend, 0
         kernel = matrix.dense()
         self.origin = kernel.mean(axis=0)
-        noise = 16 * rounding_norm(matrix, 0, FLOAT64)
+        noise = max(16 * rounding_norm(matrix, 0, FLOAT64), matrix.least_eigenvalue)
         self.values, axes = whitening(self.backend, matrix.centred(), noise)
         self.axes = axes - axes.mean(axis=0)
         # The mean diagonal entry of the landmarks' own scatter.

@@ -1,6 +1,7 @@
 """A symmetric kernel matrix as the tiles of its lower triangle, held or made again at each use."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -24,12 +25,14 @@ class KernelMatrix:
         make_tile: Callable[[int, int], Array],
         dtype: np.dtype,
         room: int,
+        resolution: float = 0.0,
     ) -> None:
         self.backend, self.tiling, self.spans = tiling.backend, tiling, edges
         self.make_tile, self.dtype = make_tile, dtype
         self.order, self.passes = edges[-1].stop, 0
         self.places = [(i, j) for i in range(len(edges)) for j in range(i + 1)]
         self.side = -(-self.order // len(edges))
+        self.least_eigenvalue = self.order * resolution
         self.hold(room)
 
     def hold(self, room: int) -> None:
@@ -44,7 +47,14 @@ class KernelMatrix:
         def make_tile(i: int, j: int) -> Array:
             return reference.kernel.tile(reference.points(i), reference.points(j))
 
-        return cls(reference.tiling, reference.spans, make_tile, reference.dtype, room)
+        return cls(
+            reference.tiling,
+            reference.spans,
+            make_tile,
+            reference.dtype,
+            room,
+            reference.kernel.resolution,
+        )
 
     @classmethod
     def precomputed(cls, backend: Backend, source: Source, room: int) -> Self:
@@ -96,6 +106,7 @@ class KernelMatrix:
             matrix -= matrix.mean(axis=axis, keepdims=True)
         return matrix
 
+    @cached_property
     def row_length(self) -> float:
         """A row's typical length, judged by the diagonal tiles. Rounding scales with it."""
         xp, means = self.backend.xp, []

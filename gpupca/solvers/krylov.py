@@ -161,7 +161,7 @@ def block_krylov(
         )
         if resolvable is not None and not resolvable(values[:count] * unit):
             converged, hopeless = False, True
-        if converged or hopeless or step == MAX_STEPS:
+        if converged or hopeless or step >= min(MAX_STEPS, 2 * patience + MIN_STEPS):
             break
         last_excess, next_check = excess, step + stride
         if crowded:

@@ -14,6 +14,8 @@ from gpupca.fitting import decompose
 from gpupca.planning import fit_multiply_adds, require_memory
 from gpupca.solvers import trimming
 from gpupca.solvers.decomposition import Decomposition
+from gpupca.sources.dask import DaskSource
+from gpupca.sources.views import RowSubset
 
 
 class TrimmedPCA(LinearProjection):
@@ -72,6 +74,9 @@ class TrimmedPCA(LinearProjection):
             with backend.activate():
                 size = trimming.state_bytes(n, d, count)
                 require_memory(size, backend.hardware(), "TrimmedPCA", "Fit fewer rows.")
+                if isinstance(source, DaskSource):
+                    # The other passes bring the rows here, so the fits do not go to the workers.
+                    source = RowSubset(source, np.arange(n))
                 source = backend.keep(source)
 
                 def fit_rows(kept: np.ndarray) -> Decomposition:

@@ -18,8 +18,8 @@ from gpupca.solvers.promise import orient
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 
-# The least noise, over the mean variance of a column, that keeps every row's system solvable.
-NOISE_FLOOR = 1e-12
+# The least noise, over the total variance, that keeps every row's system solvable.
+NOISE_FLOOR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def fit_incomplete(
         raise ValueError("X has 1 sample with an observed cell, and a variance needs at least 2.")
     variances = observed.squares / np.maximum(observed.counts - 1, 1)
     divisor = np.where((variances > 0) & scale, np.sqrt(variances), 1.0)
-    unit = float(np.sqrt((variances / divisor**2).mean())) or 1.0
+    unit = float(np.sqrt((variances / divisor**2).sum())) or 1.0
     steps = _Steps(backend, source, observed, 1 / (unit * divisor), count)
     model, converged = steps.climb(steps.first_model(seed), tol * observed.counts.sum(), max_steps)
 
@@ -77,6 +77,14 @@ def fit_incomplete(
         tail_variance=(min(observed.rows, d) - count) * noise * gain,
     )
     return Estimate(decomposition, noise * gain, steps.taken, converged)
+
+
+@dataclass(frozen=True)
+class _Step:
+    start: Array
+    end: Array
+    height: float  # the log-likelihood at the start
+    gain: float  # EM's lower bound on how much higher the end is, which needs no further pass
 
 
 class _Steps:
@@ -114,42 +122,37 @@ class _Steps:
         return self._pack(loadings, backend.xp.zeros(d), noise)
 
     def climb(self, model: Array, enough: float, max_steps: int) -> tuple[Array, bool]:
-        """The best model found, and whether the likelihood had stopped rising by `enough`."""
+        """The best model found, and whether the step to it gained no more than `enough`."""
         norm, longest = self._backend.xp.linalg.norm, 4.0
-        once, height = self._step(model)
-        while self.taken < max_steps:
-            twice, next_height = self._step(once)
-            if next_height - height <= enough or self.taken == max_steps:
-                return twice, next_height - height <= enough
-            change, bend = once - model, twice - 2 * once + model
+        step = self._step(model)
+        while step.gain > enough and self.taken < max_steps:
+            first, step = step, self._step(step.end)
+            if step.height <= first.height:
+                return step.start, True  # only rounding can stop EM from rising
+            if step.gain <= enough or self.taken == max_steps:
+                break
+            change, bend = first.end - first.start, step.end - 2 * first.end + first.start
             length = min(max(float(norm(change)) / (float(norm(bend)) or np.inf), 1), longest)
-            leap = model + 2 * length * change + length**2 * bend
-            beyond, leap_height = self._step(leap)
-            if leap_height >= next_height:
-                model, once, height = leap, beyond, leap_height
-                longest *= 4 if length == longest else 1
+            leap = self._step(first.start + 2 * length * change + length**2 * bend)
+            if leap.height >= step.height:
+                step, longest = leap, max(longest, 4 * length)
             else:
-                model, once, height = once, twice, next_height
                 longest = max(1.0, length / 4)
-        return once, False
+        return step.end, step.gain <= enough
 
-    def _step(self, model: Array) -> tuple[Array, float]:
-        """The next model, and the log-likelihood of this one."""
+    def _step(self, model: Array) -> _Step:
         backend, xp, k = self._backend, self._backend.xp, self._count
         loadings, offset, noise = self.unpack(model)
         posterior = Posterior(backend, loadings, noise)
-        upper, unpack = packing(backend, k + 1)
-        inner = unpack[posterior.upper]
+        _, unpack = packing(backend, k + 1)
 
         def moments(block: Array, _: slice) -> tuple[Array, ...]:
             beliefs = posterior.infer(block)
-            # The scores with a 1 appended, so that the mean is fitted along with the loadings.
-            scores = xp.concatenate([beliefs.means, xp.ones((1, len(block)))])
-            products = scores[upper[0]] * scores[upper[1]]
-            products[inner] += beliefs.covariances[posterior.upper]
+            # The scores have a 1 appended, so that the mean is fitted along with the loadings.
+            products = posterior.second_moments(beliefs)
             return (
                 products @ beliefs.seen,
-                scores @ block,
+                products[unpack[k]] @ block,
                 products @ (beliefs.cells > 0).astype(FLOAT64),
                 beliefs.squares.sum(),
                 beliefs.log_densities.sum(),
@@ -163,7 +166,8 @@ class _Steps:
         with backend.dense_work(k):
             systems = by_column[unpack].transpose(2, 0, 1)
             table = xp.linalg.solve(systems, cross.T[:, :, None])[:, :, 0]
-            noise = float(squares - (table * cross.T).sum()) / self._observed.counts.sum()
+            cells = self._observed.counts.sum()
+            new_noise = max(float(squares - (table * cross.T).sum()) / cells, NOISE_FLOOR)
             overall = overall[unpack] / self._observed.rows
             centre = overall[k, :k]
             variances, axes = backend.eigh(overall[:k, :k] - xp.outer(centre, centre))
@@ -171,5 +175,15 @@ class _Steps:
             root = (axes * backend.asarray(np.sqrt(np.maximum(variances, 0)))) @ axes.T
         self.taken += 1
         self._stage.reach(self.taken)
+        change = table - xp.concatenate([loadings, xp.zeros((len(table), 1))], axis=1)
+        gain = float(((systems @ change[:, :, None])[:, :, 0] * change).sum()) / noise
+        gain += cells * _divergence(np.array(new_noise / noise))
+        gain += self._observed.rows * (_divergence(variances) + float(centre @ centre))
         offset = offset + table[:, k] + table[:, :k] @ centre
-        return self._pack(table[:, :k] @ root, offset, noise), float(height)
+        end = self._pack(table[:, :k] @ root, offset, new_noise)
+        return _Step(model, end, float(height), gain / 2)
+
+
+def _divergence(ratios: np.ndarray) -> float:
+    """Twice the log-likelihood that one Gaussian draw gains as its variances change by `ratios`."""
+    return float((ratios - 1 - np.log(np.maximum(ratios, 1e-300))).sum())

@@ -16,12 +16,13 @@ SAMPLE_ROWS = 2048
 
 
 def outlyingness(
-    backend: Backend, source: Source, count: int, scale: bool, seed: int
+    backend: Backend, source: Source, count: int, scale: bool, bulk: float, seed: int
 ) -> np.ndarray:
     """The Stahel-Donoho measure: a row's largest robust z-score over many directions.
 
     Outliers that could turn the first `count` components show among the leading axes, so the
-    directions lie there. Any others show in the distance from those axes.
+    directions lie there. Any others show in the distance from those axes. `bulk` is a share
+    of the rows that is surely clean.
     """
     xp, n = backend.xp, source.shape[0]
     random = np.random.default_rng(seed)
@@ -49,11 +50,11 @@ def outlyingness(
     chords[:, -1] = 0
     chords /= np.maximum(np.linalg.norm(chords, axis=1, keepdims=True), 1e-300)
     directions = np.concatenate([np.eye(width + 1), chords]).T
-    centre, spread = _shortest_half(directions.T @ points.T)
+    centre, spread = _shortest_span(directions.T @ points.T, bulk)
     # Where most rows coincide, the rest are far in proportion to their distance.
     spread = np.maximum(spread, 1e-6)
     gains, shifts = backend.asarray(directions / spread), backend.asarray(centre / spread)
-    step = max(1, backend.hardware().buffer_bytes // (256 * len(shifts)))
+    step = max(1, backend.hardware().buffer_bytes // (1024 * len(shifts)))
     parts = [xp.abs(reduced[i : i + step] @ gains - shifts).max(axis=1) for i in range(0, n, step)]
     return backend.to_host(xp.concatenate(parts))
 
@@ -74,10 +75,10 @@ def _spherical_axes(
     return axes
 
 
-def _shortest_half(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the middle and the length of the shortest span that holds most values."""
+def _shortest_span(values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the middle and the length of the shortest span that holds `share` of it."""
     values = np.sort(values, axis=1)
-    span = values.shape[1] * 3 // 5
+    span = max(1, round(share * values.shape[1]) - 1)
     lengths = values[:, span:] - values[:, : values.shape[1] - span]
     rows, starts = np.arange(len(values)), lengths.argmin(axis=1)
     return values[rows, starts] + lengths[rows, starts] / 2, lengths[rows, starts]

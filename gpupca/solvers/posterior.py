@@ -5,7 +5,6 @@ Given the observed cells o, z has mean M⁻¹Wₒᵀxₒ and covariance noise·M
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,49 +12,75 @@ from gpupca.backends.base import FLOAT64, Array, Backend
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
-# Up to this order, sweeping all rows' systems together beats a LAPACK call for each.
-SWEPT_ORDER = 20
-
 
 @dataclass(frozen=True)
 class Beliefs:
-    """For a block of rows. The rows are the last axis of `means` and `covariances`."""
+    """For a block of rows. The rows are the last axis of `means` and `triangle`."""
 
     seen: Array  # 1.0 where a cell is observed
     cells: Array  # the count of observed cells
     squares: Array  # the sum of their squares
     means: Array
-    covariances: Array
     log_densities: Array  # of the observed cells
+    # M = Uᵀ·diag(pivots)·U, where U has ones on its diagonal and `triangle` above.
+    triangle: Array
+    pivots: Array
 
 
 class Posterior:
+    """Solves the small systems of all rows together, so each operation spans a whole block."""
+
     def __init__(self, backend: Backend, loadings: Array, noise: float) -> None:
         self._backend, self.loadings, self._noise = backend, loadings, float(noise)
         d, k = loadings.shape
-        self.upper, self.unpack = packing(backend, k)
+        upper, _ = packing(backend, k)
         # One product of these with the mask gives every row's WₒᵀWₒ, and its count of cells.
-        pairs = loadings.T[self.upper[0]] * loadings.T[self.upper[1]]
+        pairs = loadings.T[upper[0]] * loadings.T[upper[1]]
         self._pairs = backend.xp.concatenate([pairs, backend.xp.ones((1, d))])
-        room = backend.hardware().buffer_bytes // 256
-        self.max_rows = max(room // (d + 4 * (k + 1) ** 2), min(64, 8 * room // d), 1)
+        room = backend.hardware().buffer_bytes // 128
+        self.max_rows = max(room // (d + 2 * (k + 1) ** 2), 1)
 
     def infer(self, block: Array) -> Beliefs:
         """`block` is centred, with NaN in the missing cells. Those are set to 0."""
-        xp, k = self._backend.xp, self.loadings.shape[1]
+        xp, k, noise = self._backend.xp, self.loadings.shape[1], self._noise
         seen = zero_missing(self._backend, block)
-        packed = self._pairs @ seen.T
-        systems = xp.empty((k + 1, k + 1, len(block)))
-        systems[:k, :k] = packed[self.unpack]
-        systems[xp.arange(k), xp.arange(k)] += self._noise
-        systems[k, :k] = systems[:k, k] = self.loadings.T @ block.T
-        systems[k, k] = squares = xp.einsum("ij,ij->i", block, block)
-        log_determinants = (_sweep if k <= SWEPT_ORDER else _factorise)(xp, systems)
-        cells = packed[-1]
-        deviances = systems[k, k] / self._noise + log_determinants
-        deviances += cells * float(np.log(2 * np.pi)) + (cells - k) * float(np.log(self._noise))
-        covariances = systems[:k, :k] * -self._noise
-        return Beliefs(seen, cells, squares, systems[k, :k], covariances, -0.5 * deviances)
+        packed, sides = self._pairs @ seen.T, self.loadings.T @ block.T
+        # Eliminate in [M, Wₒᵀxₒ], a row at a time.
+        factor, pivots = xp.empty((k, k + 1, len(block))), xp.empty((k, len(block)))
+        start = 0
+        for j in range(k):
+            line = factor[j, j:]
+            line[:-1], line[-1] = packed[start : start + k - j], sides[j]
+            start += k - j
+            if j:
+                line -= xp.einsum("in,ijn->jn", factor[:j, j] * pivots[:j], factor[:j, j:])
+            pivots[j] = xp.maximum(line[0], 0) + noise
+            line /= pivots[j]
+        means, cells, squares = factor[:, k], packed[-1], xp.einsum("ij,ij->i", block, block)
+        deviances = (squares - (means * means * pivots).sum(axis=0)) / noise
+        deviances += xp.log(pivots / noise).sum(axis=0) + cells * float(np.log(2 * np.pi * noise))
+        for j in range(k - 1, 0, -1):
+            means[:j] -= factor[:j, j] * means[j]
+        return Beliefs(seen, cells, squares, means, -0.5 * deviances, factor[:, :k], pivots)
+
+    def second_moments(self, beliefs: Beliefs) -> Array:
+        """The expected products of the pairs in (z, 1), in the order of `packing`."""
+        xp, means = self._backend.xp, beliefs.means
+        k, rows = means.shape
+        covariances, packed = xp.empty((k, k, rows)), xp.ones(((k + 1) * (k + 2) // 2, rows))
+        end = len(packed) - 1
+        for j in range(k - 1, -1, -1):
+            # Takahashi's recurrence gives each row of the inverse from those below it.
+            covariances[j, j] = self._noise / beliefs.pivots[j]
+            if j < k - 1:
+                above = beliefs.triangle[j, j + 1 :]
+                line = -xp.einsum("in,ijn->jn", above, covariances[j + 1 :, j + 1 :])
+                covariances[j, j + 1 :] = covariances[j + 1 :, j] = line
+                covariances[j, j] -= xp.einsum("in,in->n", above, line)
+            start = end - (k + 1 - j)
+            xp.add(covariances[j, j:], means[j] * means[j:], out=packed[start : end - 1])
+            packed[end - 1], end = means[j], start
+        return packed
 
 
 def packing(backend: Backend, order: int) -> tuple[tuple[Array, Array], Array]:
@@ -85,28 +110,3 @@ def refuse_infinite(backend: Backend, source: Source) -> None:
             f"Input X contains infinity in {source.column_name(int(infinite.argmax()))}. "
             "Set those cells to NaN to treat them as missing."
         )
-
-
-def _sweep(xp: Any, systems: Array) -> Array:
-    """Turn each [[M, b], [bᵀ, c]] into [[−M⁻¹, M⁻¹b], [·, c − bᵀM⁻¹b]]. Returns log det M."""
-    pivots = xp.empty((len(systems) - 1, systems.shape[2]))
-    update = xp.empty_like(systems)
-    for i in range(len(pivots)):
-        pivots[i] = systems[i, i]
-        line = systems[i] / pivots[i]
-        xp.multiply(systems[i][:, None], line, out=update)
-        systems -= update
-        line[i] = -1 / pivots[i]
-        systems[i] = systems[:, i] = line
-    return xp.log(pivots).sum(axis=0)
-
-
-def _factorise(xp: Any, systems: Array) -> Array:
-    """The same by Cholesky factors."""
-    lower = xp.linalg.cholesky(systems[:-1, :-1].transpose(2, 0, 1))
-    inverse = xp.linalg.inv(lower)
-    half = inverse @ systems[-1, :-1].T[:, :, None]
-    systems[-1, -1] -= (half * half).sum(axis=(1, 2))
-    systems[-1, :-1] = (half.transpose(0, 2, 1) @ inverse)[:, 0].T
-    systems[:-1, :-1] = -(inverse.transpose(0, 2, 1) @ inverse).transpose(1, 2, 0)
-    return 2 * xp.log(lower.diagonal(axis1=1, axis2=2)).sum(axis=1)

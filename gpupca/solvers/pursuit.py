@@ -28,8 +28,8 @@ MEDIAN_TO_DEVIATION = 1.4826
 CUT_DEVIATIONS = 4.0
 # Cells beyond this many quartile distances do not count towards the first threshold.
 REACH = 10.0
-# The estimate of the noise has stalled once a step leaves more than this share of it.
-STALLED = 0.85
+# The estimate of the noise has stalled once it falls by less than this power of the decay.
+STALLED = 0.4
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ class Separation:
 
 def memory_needed(source: Source) -> tuple[int, int]:
     """Bytes on the backend, for one float64 matrix and its factors, and for the host's results."""
-    cells = source.shape[0] * source.shape[1]
-    return 16 * cells, 2 * working_dtype(source.dtype).itemsize * cells
+    n, d = source.shape
+    rank = min(n, d, 32 + min(n, d) // 8)  # a generous guess
+    return 8 * n * d + 64 * (n + d) * rank, 2 * working_dtype(source.dtype).itemsize * n * d
 
 
 def separate(
@@ -141,7 +142,7 @@ class _Search:
             self._count_step()
             decay = SLOW_DECAY if (self._rank + 6) * (n + d) > 0.15 * n * d else QUICK_DECAY
             threshold /= decay
-            stalled = self._measure_noise()
+            stalled = self._measure_noise(decay)
             if gap <= self.precision or (stalled and threshold < self._edge * self.deviation):
                 return True
         return False
@@ -169,12 +170,12 @@ class _Search:
         self.steps += 1
         self._stage.reach(self.steps)
 
-    def _measure_noise(self) -> bool:
+    def _measure_noise(self, decay: float = QUICK_DECAY) -> bool:
         """Returns whether the estimate has stalled."""
         previous = self.deviation
         found = _noise_deviation(self._state.misfits()) if self._noise is None else self._noise
         self.deviation = max(found, self._rounding)
-        return self.deviation > STALLED * previous
+        return self.deviation * decay**STALLED > previous
 
 
 def noise_edge(n: int, d: int) -> float:

@@ -20,7 +20,10 @@ from gpupca.sources.centred import Centred
 
 # The fit is final once fewer than this share of the rows would change sides.
 SETTLED_SHARE = 1e-3
+# Rows on a limit can swap sides for ever, so after this many fits rows may only join.
+FREE_STEPS = 8
 INNER_STEPS = 20
+LIMIT_SAMPLE = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -54,23 +57,23 @@ def trim(
     measure_columns(backend, source)  # refuses values that cannot be used
     n = source.shape[0]
     kept = np.zeros(n, bool)
-    order = np.argsort(outlyingness(backend, source, count, scale, seed), kind="stable")
-    kept[order[: (n + count + 3) // 2]] = True
-    tried: set[bytes] = set()
+    distances = outlyingness(backend, source, count, scale, least_kept / n, seed)
+    half = (n + count + 3) // 2
+    kept[np.argpartition(distances, half - 1)[:half]] = True
+    steps = 0
     while True:
         found = fit_rows(kept)
-        tried.add(np.packbits(kept).tobytes())
+        steps += 1
         scores, misses = _scores_and_misses(backend, source, found)
         within = backend.to_host((scores * scores).sum(axis=1))
         # Each test takes half of the false alarms.
         orthogonal = _orthogonal_excess(misses, within, kept, _rounding(found), alpha / 2)
         passed = _passing(backend, scores, orthogonal, kept, alpha / 2, least_kept)
-        # Rows on a limit can swap sides for ever.
-        repeated = np.packbits(passed).tobytes() in tried
-        converged = repeated or (passed != kept).mean() < SETTLED_SHARE
-        converged = converged and bool(kept.sum() >= least_kept)
-        if converged or len(tried) == max_steps:
-            return Trimming(found, kept, np.sqrt(within), np.sqrt(misses), len(tried), converged)
+        if steps >= FREE_STEPS:
+            passed |= kept
+        converged = bool((passed != kept).mean() < SETTLED_SHARE and kept.sum() >= least_kept)
+        if converged or steps == max_steps:
+            return Trimming(found, kept, np.sqrt(within), np.sqrt(misses), steps, converged)
         kept = passed
 
 
@@ -111,22 +114,34 @@ def _orthogonal_excess(
     leverage = 1 / count + within / (count - 1)
     allowance = np.minimum(leverage, 4 * leverage[fitted].mean())
     fair = misses / np.where(fitted, np.maximum(1 - leverage, 1e-3), 1 + allowance)
+    limit = _upper_limit(fair, np.quantile(fair[fitted], 0.75, method="higher"), alpha)
+    return fair / max(limit * (1 + 1e-9), floor)
 
-    # The cube root of a sum of squares is near Gaussian (Wilson and Hilferty). Its moments come
-    # from the rows under the limit, corrected for the missing tail.
-    roots, z = np.cbrt(fair), stats.norm.isf(alpha)
+
+def _upper_limit(squares: np.ndarray, limit: float, alpha: float) -> float:
+    """Raise a first `limit` to where the sums of squares under it pass with chance `alpha`.
+
+    The cube root of such a sum is near Gaussian (Wilson and Hilferty), once the part that many
+    small terms hold constant is taken off. The moments are corrected for the missing tail.
+    """
+    squares = np.sort(squares)[:: 1 + len(squares) // LIMIT_SAMPLE]
+    constants = squares[0] * (1 - 4.0 ** -np.arange(8))
+    all_roots = np.cbrt(squares - constants[:, None])
+    z = stats.norm.isf(alpha)
     shift = stats.norm.pdf(z) / (1 - alpha)
     narrowing = np.sqrt(1 - z * shift - shift**2)
-    under = roots <= np.quantile(roots[fitted], 0.9)
+    size = 0
     for _ in range(INNER_STEPS):
-        size = int(under.sum())
-        deviation = roots[under].std(ddof=min(1, size - 1)) / narrowing
-        reach = stats.t.isf(alpha, max(size - 1, 1)) * np.sqrt(1 + 1 / size)
-        limit = roots[under].mean() + (shift + reach) * deviation
-        previous, under = under, roots <= max(limit, roots.min())
-        if (previous == under).all():
+        previous, size = size, max(2, int(np.searchsorted(squares, limit, "right")))
+        if size == previous:
             break
-    return fair / max(limit**3 * (1 + 1e-9), floor)
+        reach = shift + stats.t.isf(alpha, size - 1) * np.sqrt(1 + 1 / size)
+        for constant, roots in zip(constants, all_roots[:, :size], strict=True):
+            mean, deviation = roots.mean(), roots.std(ddof=1)
+            limit = constant + (mean + reach * deviation / narrowing) ** 3
+            if np.mean((roots - mean) ** 3) <= 0:
+                break
+    return limit
 
 
 def _passing(

@@ -1,3 +1,5 @@
+import dask.array
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,11 +60,22 @@ def test_a_dropped_column_displaces_no_other():
     pd.testing.assert_frame_equal(kept, frame.drop(columns="b"))
 
 
-@pytest.mark.parametrize("convert", [hdf5, lambda X, _: needs_torch().tensor(X)])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        hdf5,
+        lambda X, _: needs_torch().tensor(X),
+        lambda X, _: dask.array.from_array(X, 80),
+        lambda X, _: dask.dataframe.from_array(X, 80),
+    ],
+)
 def test_other_containers_are_sliced(tmp_path, convert):
     X = counts(200, 20)
     kept = CorrelationPruner(0.52).fit_transform(convert(X, tmp_path))
-    assert kept.tolist() == X[:, np.array(greedy_twins(X, 0.52)) < 0].tolist()
+    assert (
+        np.asarray(kept.compute() if hasattr(kept, "compute") else kept).tolist()
+        == X[:, np.array(greedy_twins(X, 0.52)) < 0].tolist()
+    )
 
 
 @pytest.mark.parametrize("threshold", [0, 1.1, np.nan, "high"])

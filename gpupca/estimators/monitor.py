@@ -158,7 +158,7 @@ class Monitor(Estimator):
                 return result
         backend = self._pass_backend(source)
         with self._progress("statistics"), backend.activate():
-            self.pca_._check_room(backend, source, 8 * n * width, "Pass fewer rows at a time.")
+            self._check_room(backend, source, 8 * n * width, "Pass fewer rows at a time.")
             out = backend.empty_result(source, (n, width), FLOAT64)
             return control.measure_rows(backend, source, self._subspace, measure, out)
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import check_enough_rows
 from gpupca.solvers.pruning import find_twins
+from gpupca.sources.dask import is_dask
 from gpupca.sources.weights import check_weights
 
 
@@ -56,10 +57,16 @@ class CorrelationPruner(SelectorMixin, Estimator):
     def transform(self, X: Any) -> Any:
         """The kept columns, with their values and dtype as they are."""
         source = self._source(X)
+        kept = self.get_support(indices=True).tolist()
+        # scikit-learn would load these containers whole into NumPy, or fail to.
+        if is_dask(X):
+            return X[:, kept] if source.labels is None else X.iloc[:, kept]
+        if source.stored is not None and source.device is not None:
+            return X.tocsr()[:, kept]
+        sliceable = hasattr(X, "shape") and hasattr(X, "__getitem__")
         usual = source.stored is not None or source.labels is not None or isinstance(X, np.ndarray)
-        if not usual and hasattr(X, "shape") and hasattr(X, "__getitem__"):
-            # scikit-learn would load a tensor or a chunked array whole into NumPy, or fail to.
-            return X[:, self.get_support(indices=True).tolist()]
+        if sliceable and not usual:
+            return X[:, kept]
         return super().transform(X)
 
     def _get_support_mask(self) -> np.ndarray:

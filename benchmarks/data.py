@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.datasets import load_digits, load_sample_image
 
-BLOCK_CELLS = 1 << 24
+BLOCK_CELLS = 1 << 22  # small, so that making the input does not set the peak of memory
 
 # The deviations along the principal axes, from the axes' numbers 1, 2, ...
 SPECTRA = {

@@ -220,7 +220,7 @@ class Missing(_Variant):
         from statsmodels.multivariate.pca import PCA
 
         # Its quickest solver, and a tolerance beyond which the hidden cells stop improving.
-        tuned = {"method": "eig", "standardize": False, "normalize": False, "tol_em": 1e-2}
+        tuned = {"method": "eig", "standardize": False, "normalize": False, "tol_em": 3e-2}
         return lambda: PCA(X, self.n_components, missing="fill-em", **tuned).projection
 
     def judge(self, values: Any) -> Judge:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backends.cpu.blas_threads import blas_mode
 from gpupca.dispatch import choose_backend
 from gpupca.sources import as_source
 from gpupca.sources.dask import DaskSource
@@ -64,4 +65,6 @@ def reduce_chunks(
     join = dask.delayed(combine)
     while len(parts) > 1:
         parts = [join(*parts[first : first + FAN_IN]) for first in range(0, len(parts), FAN_IN)]
-    return parts[0].compute()
+    # Workers in this process would wait for the BLAS mode that the caller holds.
+    with blas_mode(None):
+        return parts[0].compute()

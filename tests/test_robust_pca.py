@@ -63,6 +63,13 @@ def test_noise_is_neither_rank_nor_corruption(backend, shape, noise):
     assert np.linalg.norm(model.low_rank_ - low) < 1.2 * noise * np.sqrt((rank + 1) * (n + d))
 
 
+def test_heavy_corruption_beside_noise_adds_no_components():
+    X, low, _ = planted(200, 200, 5, share=0.25, size=3, noise=0.01)
+    model = RobustPCA().fit(X)
+    assert model.n_components_ == 5
+    assert error(model.low_rank_, low) < 0.004
+
+
 def test_real_data_gets_a_low_rank_and_more_noise_a_lower_one():
     X = load_digits().data
     rank = RobustPCA().fit(X).n_components_

@@ -30,6 +30,8 @@ CUT_DEVIATIONS = 4.0
 REACH = 10.0
 # The estimate of the noise has stalled once it falls by less than this power of the decay.
 STALLED = 0.4
+# The first stage may end with its threshold this many times above the noise.
+EARLY_MARGIN = 8.0
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class _Search:
 
     def shrink(self, penalty: float, reach: float, max_steps: int) -> bool:
         """The first stage. Returns whether it has explained every cell or reached the noise."""
-        (n, d), decay = self._shape, QUICK_DECAY
+        (n, d), decay, largest = self._shape, QUICK_DECAY, 0.0
         threshold = self._state.start(reach) / 1.25
         while self.steps < max_steps:
             gap = self._state.shrink(threshold, penalty * threshold, decay)
@@ -143,7 +145,12 @@ class _Search:
             decay = SLOW_DECAY if (self._rank + 6) * (n + d) > 0.15 * n * d else QUICK_DECAY
             threshold /= decay
             stalled = self._measure_noise(decay)
-            if gap <= self.precision or (stalled and threshold < self._edge * self.deviation):
+            largest = max(largest, self.deviation)
+            # A stall far below the first misfit is the noise itself. Going on would fit corruption.
+            margin = EARLY_MARGIN if self.deviation < largest / 4 else 1.0
+            if gap <= self.precision or (
+                stalled and threshold < margin * self._edge * self.deviation
+            ):
                 return True
         return False
 

@@ -94,7 +94,7 @@ def project_rows(rows: Rows, axes: np.ndarray, scores: np.ndarray) -> None:
 
 @kernel
 def normal_rows(rows: Rows, axes: np.ndarray, scores: np.ndarray, totals: np.ndarray) -> None:
-    """Add the stored values' part of Bᵀ(B·axes). The last row of `totals` gets what b multiplies."""
+    """Add the stored values' part of Bᵀ(B·axes), and b's multiplier in the last row."""
     count, lanes = len(scores), width(axes)
     for row in range(len(rows.factor)):
         _score(rows, row, axes, count, scores, 0)

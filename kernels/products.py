@@ -13,6 +13,7 @@ from gpupca.kernels.tiles import STRIP, multiply_rows, multiply_rows_by_half
 ROWS = 2 * STRIP
 SIDE = 192  # of a square window, which fits the second-level cache; a multiple of ROWS
 FLAT_VECTORS = 32  # the length of a flat window of ROWS rows, which fits the first-level cache
+FLAT_PANELS = 8  # flat windows stream all of V for each ROWS rows, which pays only for a narrow V
 
 
 class Space(NamedTuple):
@@ -21,7 +22,7 @@ class Space(NamedTuple):
     window: np.ndarray  # SIDE + ROWS lines
     tile: np.ndarray
     scores: np.ndarray  # panels of SIDE rows
-    count: int  # the columns of V
+    vectors: int  # the columns of V
 
 
 @helper
@@ -38,8 +39,8 @@ def _read(piece: Piece, window: tuple[int, ...], out: np.ndarray) -> tuple[int, 
 def _score(piece: Piece, top: int, axes: np.ndarray, space: Space) -> None:
     """The scores of the SIDE rows from `top`."""
     scores, cells, lanes, d = space.scores, space.window, width(axes), piece.columns
-    panels, height, breadth = (space.count + lanes - 1) // lanes, SIDE, SIDE
-    if piece.row_major:
+    panels, height, breadth = (space.vectors + lanes - 1) // lanes, SIDE, SIDE
+    if piece.row_major and panels <= FLAT_PANELS:
         breadth = min(d, FLAT_VECTORS * lanes)
         height = min(SIDE, FLAT_VECTORS * lanes // breadth * ROWS)
     # Solid rows are prefetched in the order of memory, one band of SIDE rows ahead.
@@ -55,7 +56,7 @@ def _score(piece: Piece, top: int, axes: np.ndarray, space: Space) -> None:
                 right = (panel * d + left) * lanes
                 for i in range(0, window[1], ROWS):
                     at, coming = (panel * SIDE + row + i) * lanes, (address, each)
-                    if space.count - panel * lanes > lanes // 2:
+                    if space.vectors - panel * lanes > lanes // 2:
                         multiply_rows(scores, at, cells, i * down, axes, right, walk, add, coming)
                     else:
                         multiply_rows_by_half(
@@ -71,13 +72,14 @@ def project_rows(piece: Piece, axes: np.ndarray, space: Space, out: np.ndarray) 
     poison = zeros(scores)  # stays zero unless it meets a NaN or an infinity
     for top in range(0, piece.rows, SIDE):
         _score(piece, top, axes, space)
-        for i in range(min(SIDE, piece.rows - top)):
+        rows = min(SIDE, piece.rows - top)
+        for i in range(rows):
             line, check = out[top + i], zeros(scores)
             for column in range(0, count, lanes):
                 values = load(scores, column * SIDE + i * lanes)
                 check = check + values * 0
                 # A last vector may run on into the next rows, which are written later.
-                if (top + i) * count + column + lanes <= out.size:
+                if i * count + column + lanes <= rows * count:
                     store(line, column, values)
                 else:
                     for j in range(count - column):

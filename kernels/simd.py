@@ -10,10 +10,10 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_jitable, register_model
+from numba.extending import models, overload, register_jitable, register_model
 
 # The same string keys numba's cache, so a cached kernel always has this geometry.
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
@@ -23,11 +23,13 @@ CACHE_LINE = 64
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 # Kernels allocate nothing. Without numba's runtime, threads do not fight over reference counts.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-INLINED = {"forceinline": True, **_OPTIONS}
-kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
-helper = register_jitable(**_OPTIONS)
-inlined = register_jitable(**INLINED)
+_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
+INLINED: Any = {"forceinline": True, **_OPTIONS}
+# Type checkers cannot follow these decorators: callers pass other arguments than are written.
+intrinsic: Any = extending.intrinsic
+kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
+helper: Any = register_jitable(**_OPTIONS)
+inlined: Any = register_jitable(**INLINED)
 
 
 class Vector(types.Type):
@@ -43,7 +45,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def vector_of(array: types.Array) -> Vector:
+def vector_of(array: Any) -> Vector:
     return Vector(array.dtype, VECTOR_BYTES * 8 // array.dtype.bitwidth)
 
 

@@ -3,11 +3,19 @@
 from itertools import pairwise
 from typing import Any
 
-from gpupca.kernels.simd import I32, I64, REGISTER_BYTES, Emitter, Vector, lowered, vector_of
+from gpupca.kernels.simd import (
+    I32,
+    I64,
+    REGISTER_BYTES,
+    Emitter,
+    Vector,
+    intrinsic,
+    lowered,
+    vector_of,
+)
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 # The rows of a tile. Each takes two of the 16 or 32 registers, and the operands need the rest.
 STRIP = 12 if REGISTER_BYTES == 64 else 6

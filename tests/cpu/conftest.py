@@ -7,6 +7,7 @@ from gpupca.backends.cpu import CpuBackend, backend, machine, panel_passes, piec
 def cpu(request, monkeypatch):
     """A three-lane backend that sends small inputs down each of the paths of large ones."""
     monkeypatch.setattr(backend, "LANE_CELLS", 1)
+    monkeypatch.setattr(backend, "UNTHREADED_WORK", 0)
     if request.param != "numpy":
         monkeypatch.setattr(backend, "COMPILED_CELLS", 0)
         monkeypatch.setattr(machine, "IS_X86", request.param != "blas")

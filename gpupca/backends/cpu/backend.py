@@ -29,10 +29,11 @@ from gpupca.sources.centred import Centred
 # Smaller inputs never load numba, which takes longer than their whole fit.
 COMPILED_CELLS = 1 << 21
 LANE_CELLS = 1 << 17  # the least that is worth waking a thread for
+UNTHREADED_WORK = 1 << 13  # multiply-adds too few for any BLAS to share out
 # Below this order BLAS's threads gain little, and then spin on the cores that the lanes need.
 THREADED_ORDER = 600
 # With more vectors than this, BLAS repays its packing and matches the fused kernels.
-FUSED_VECTORS = 256
+FUSED_VECTORS = 1024
 
 
 class CpuBackend(Backend):
@@ -61,7 +62,7 @@ class CpuBackend(Backend):
         return self._blas("single" if order < THREADED_ORDER else "users")
 
     def spread(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
-        lanes = min(len(tasks), self.threads or allowed_threads())
+        lanes = max(1, min(len(tasks), self.threads or allowed_threads()))
         with self._blas("single") if lanes > 1 else nullcontext():
             done = run_lanes(lambda lane: [function(task) for task in tasks[lane::lanes]], lanes)
         return [done[i % lanes][i // lanes] for i in range(len(tasks))]
@@ -118,6 +119,9 @@ class CpuBackend(Backend):
     def scatter(self, data: Centred, arithmetic: str) -> Scatter:
         """Where the kernels of "int16" or "sparse" do not apply, BLAS does better than asked."""
         dtype = FLOAT32 if arithmetic in ("int16", "float32") else FLOAT64
+        if data.shape[0] * data.shape[1] ** 2 < UNTHREADED_WORK:
+            with np.errstate(all="ignore"):
+                return block_passes.scatter(Walk(data, 1, False, self.threads != 1), dtype)
         if _is_large(data) and arithmetic == "sparse" and data.source.stored is not None:
             from gpupca.backends.cpu import sparse_passes
 
@@ -148,7 +152,7 @@ class CpuBackend(Backend):
 
     def eigh(self, matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
         order = len(matrix)
-        if count is not None and order >= 64 and 0 < 6 * count <= order:
+        if count is not None and order >= 64 and 0 < 8 * count <= order:
             subset = order - count, order - 1
             # Bisection and inverse iteration can fail, or come up short, in a tight cluster.
             with suppress(np.linalg.LinAlgError):

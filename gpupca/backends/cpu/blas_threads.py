@@ -7,8 +7,6 @@ callers that want the same mode run together, and the two modes take turns.
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Literal
 
@@ -111,22 +109,28 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_other_threads)
 
 
-@contextmanager
-def blas_mode(mode: Mode) -> Iterator[None]:
-    """Hold `mode` inside. A lane keeps the mode of its pass, which its neighbours rely on."""
-    before = caller.mode
-    if mode == before or caller.in_lane:
-        yield
-        return
-    try:
-        _gate.switch(mode)
-        yield
-    finally:
-        try:
-            _gate.switch(before)
-        except KeyboardInterrupt:
-            _gate.switch(before)
-            raise
+class blas_mode:
+    """Holds a mode inside `with`. A lane keeps the mode of its pass, which its neighbours need."""
+
+    def __init__(self, mode: Mode) -> None:
+        self.mode = mode
+
+    def __enter__(self) -> None:
+        self.before = caller.mode
+        if self.mode != self.before and not caller.in_lane:
+            try:
+                _gate.switch(self.mode)
+            except BaseException:
+                _gate.switch(self.before)
+                raise
+
+    def __exit__(self, *_: object) -> None:
+        if self.mode != self.before and not caller.in_lane:
+            try:
+                _gate.switch(self.before)
+            except KeyboardInterrupt:
+                _gate.switch(self.before)
+                raise
 
 
 def limit_own_thread() -> None:

@@ -12,7 +12,7 @@ from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, cut, moved
 from gpupca.sources.base import Slab
 from gpupca.sources.centred import Centred
 
-BLOCK_CELLS = 1 << 17  # at home in the second-level cache
+BLOCK_CELLS = 1 << 16  # at home in the second-level cache
 # BLAS is slow on fewer rows than the first; float32 sums lose digits over more than the second.
 FEWEST_ROWS, MOST_ROWS = 512, 4096
 TURN_BLOCKS = 16
@@ -39,9 +39,9 @@ def fold(
     if implicit and data.source.stored is not None:
         step = MOST_ROWS
     else:
-        step = min(max(BLOCK_CELLS // d, FEWEST_ROWS), MOST_ROWS)
+        step = min(max(BLOCK_CELLS // d // 64 * 64, FEWEST_ROWS), MOST_ROWS)
         step = min(step, max(1, BUDGET_BYTES // (walk.lanes * d * centring.dtype.itemsize)))
-    step = min(step, max_rows or n, -(-n // walk.lanes))
+    step = min(step, max_rows or n)
     lanes = walk.lanes_within_budget(d * centring.dtype.itemsize)
     makers = [_block_maker(walk, centring) for _ in range(lanes)]
 
@@ -56,14 +56,21 @@ def fold(
             total = combine(total, function(block, rows))
         return total
 
-    parts = walk.split(work, lanes, step * TURN_BLOCKS)
+    if lanes == 1 and n <= step and data.source.in_memory:
+        # Small fits are made of overheads.
+        whole = data.source.read(slice(None))
+        return work(0, whole.T if data.transposed else whole, 0, slice(0, n))
+    parts = walk.split(work, lanes, step * TURN_BLOCKS, 64 if n >= 1024 * lanes else 1)
     return reduce(combine, parts, next(parts))
 
 
 def _sums(data: Centred, block: np.ndarray, rows: slice) -> np.ndarray:
-    if data.root_weights is None or data.transposed:
-        return np.einsum("ij->j", block, dtype=FLOAT64)
-    return np.einsum("i,ij->j", data.root_weights[rows], block)
+    if data.root_weights is not None and not data.transposed:
+        return data.root_weights[rows] @ block
+    if block.dtype != FLOAT64 and block.flags.c_contiguous and len(block) % 8 == 0:
+        # Widening costs more than adding, and eight rows lose nothing that matters.
+        block = (np.ones(8, block.dtype) @ block.reshape(8, -1)).reshape(-1, block.shape[1])
+    return np.ones(len(block)) @ block
 
 
 def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,8 @@
 """Blocks of B from pieces of raw slabs."""
 
+import math
+from functools import cached_property
+
 import numpy as np
 import scipy.sparse
 
@@ -41,6 +44,27 @@ class Centring:
         self.dtype = np.promote_types(working_dtype(data.source.dtype), dtype)
         self.high, self.low = data.shifts(self.dtype)
         self.factor = None if data.factor is None else data.factor.astype(self.dtype)
+        # NumPy is slow on short rows, so several are taken as one.
+        n, d = data.shape
+        self.repeats = 64 if d < 512 and n >= 1024 and not data.transposed else 1
+
+    @cached_property
+    def fused(self) -> tuple[np.ndarray, np.ndarray]:
+        """The kernels' low and factor, which they apply in one multiply-add."""
+        factor = np.ones_like(self.high) if self.factor is None else self.factor
+        return self.low * factor, factor
+
+    @cached_property
+    def steps(self) -> list[tuple[np.ufunc, np.ndarray]]:
+        """What NumPy has to do along the features, each vector laid out `repeats` times."""
+        steps: list[tuple[np.ufunc, np.ndarray]] = [(np.subtract, self.high)]
+        if np.count_nonzero(self.low):
+            steps.append((np.subtract, self.low))
+        if self.factor is not None:
+            steps.append((np.multiply, self.factor))
+        if self.repeats == 1:
+            return steps
+        return [(operation, np.tile(vector, self.repeats)) for operation, vector in steps]
 
 
 class Buffer:
@@ -70,12 +94,13 @@ class BlockMaker:
         else:
             piece = block = copy_into(space, piece)
         raw, samples_by_features = (piece.T, block.T) if data.transposed else (piece, block)
-        samples, features = (slice(None), rows) if data.transposed else (rows, slice(None))
-        np.subtract(raw, centring.high[features], out=samples_by_features)
-        if centring.low.any():
-            samples_by_features -= centring.low[features]
-        if centring.factor is not None:
-            samples_by_features *= centring.factor[features]
+        samples, cells = (slice(None), rows) if data.transposed else (rows, slice(raw.shape[1]))
+        source, target = raw, samples_by_features
+        if centring.repeats > 1 and raw.flags.c_contiguous and target.flags.c_contiguous:
+            cells = slice(math.gcd(len(raw), centring.repeats) * raw.shape[1])
+            source, target = raw.reshape(-1, cells.stop), target.reshape(-1, cells.stop)
+        for operation, vector in centring.steps:
+            source = operation(source, vector[cells], out=target)
         if data.root_weights is not None:
             samples_by_features *= data.root_weights[samples, None].astype(centring.dtype)
         return block

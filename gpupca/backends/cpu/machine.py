@@ -13,7 +13,7 @@ from gpupca.backends.base import Hardware
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # Multiply-adds a second on one AVX2 core.
-CORE_RATES = {"float64": 2e10, "float32": 4e10, "sparse": 1e9} | ({"int16": 8e10} if IS_X86 else {})
+CORE_RATES = {"float64": 2e10, "float32": 4e10, "sparse": 1e9} | ({"int16": 7e10} if IS_X86 else {})
 
 
 def free_bytes() -> int:

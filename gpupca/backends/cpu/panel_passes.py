@@ -42,10 +42,11 @@ class _Layout:
         self.height = 2 * DEPTH if self.integer else DEPTH
         self.padded = -(-self.order // self.width) * self.width
 
-    def space(self, totals: np.ndarray | None = None) -> panels.Space:
+    def space(self, beside: panels.Space | None = None) -> panels.Space:
+        """Lanes that own different columns share the arrays by column of a space `beside` them."""
         return panels.Space(
-            totals=self.totals() if totals is None else totals,
-            scales=aligned_zeros(self.padded, self.floats),
+            totals=beside.totals if beside else self._totals(),
+            scales=beside.scales if beside else aligned_zeros(self.padded, self.floats),
             sums=aligned_zeros(BREADTH, FLOAT64),
             squares=aligned_zeros(BREADTH, FLOAT64),
             peaks=aligned_zeros(BREADTH, self.floats),
@@ -54,7 +55,7 @@ class _Layout:
             noise=_noise() if self.integer else np.empty(0, FLOAT32),
         )
 
-    def totals(self) -> np.ndarray:
+    def _totals(self) -> np.ndarray:
         return aligned_zeros(4 * self.padded, FLOAT64).reshape(4, -1)
 
     def packed(self, blocks: int) -> panels.Packed:
@@ -69,9 +70,10 @@ class _ByColumns:
     """Packs whole slabs, each lane taking its own columns."""
 
     def __init__(self, layout: _Layout, lanes: int) -> None:
-        self.layout, self.totals = layout, layout.totals()
+        first = layout.space()
+        self.layout, self.totals = layout, first.totals
         self.readers = [Reader(layout.centring) for _ in range(lanes)]
-        self.spaces = [layout.space(self.totals) for _ in range(lanes)]
+        self.spaces = [first, *(layout.space(first) for _ in range(1, lanes))]
         self.dense = Buffer(layout.raw)
 
     def pack(self, slab: Slab, start: int, packed: panels.Packed) -> None:

@@ -34,8 +34,8 @@ class Reader(BlockMaker):
 
     def __init__(self, centring: Centring) -> None:
         super().__init__(centring)
-        self.factor = np.ones_like(centring.high) if centring.factor is None else centring.factor
-        self.low, self.ones = centring.low * self.factor, np.ones(SPARE_CELLS, centring.dtype)
+        self.low, self.factor = centring.fused
+        self.ones = np.ones(SPARE_CELLS, centring.dtype)
         self.converted = Buffer(working_dtype(centring.data.source.dtype))
 
     def pieces(

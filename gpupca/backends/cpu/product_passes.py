@@ -44,7 +44,7 @@ def project(walk: Walk, axes: np.ndarray, out: Any) -> bool:
 
     def work(lane: int, slab: Slab, start: int, mine: slice) -> bool:
         finite = True
-        for part in cut(mine, turn_rows if direct else 16 * SIDE):
+        for part in cut(mine, turn_rows if direct else SIDE * max(1, 1024 // count)):
             for rows, piece in product.readers[lane].pieces(slab, start, part, product.unit):
                 scores = (
                     np.asarray(out[rows]) if direct else np.empty((piece.rows, count), axes.dtype)

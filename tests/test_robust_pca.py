@@ -63,6 +63,38 @@ def test_noise_is_neither_rank_nor_corruption(backend, shape, noise):
     assert np.linalg.norm(model.low_rank_ - low) < 1.2 * noise * np.sqrt((rank + 1) * (n + d))
 
 
+@pytest.mark.parametrize("seed", [23, 42, 57, 69, 111])
+def test_short_lines_that_the_convex_optimum_loses_are_recovered(backend, seed):
+    rng = np.random.default_rng(seed)
+    short, long, rank = rng.integers(20, 41), rng.integers(30, 300), rng.integers(1, 4)
+    n, d = (short, long) if seed % 2 else (long, short)
+    low = rng.normal(size=(n, rank)) @ rng.normal(size=(rank, d)) / rank**0.5
+    X = low + (rng.random((n, d)) < 0.08) * rng.uniform(-10, 10, (n, d))
+    model = RobustPCA(backend=backend).fit(X)
+    assert model.n_components_ == rank
+    assert error(model.low_rank_, low) < 1e-5
+    assert error(model.inverse_transform(model.transform(X)), low) < 1e-5
+
+
+@pytest.mark.parametrize(("kind", "remedy"), [("row", "TrimmedPCA"), ("column", "scale=True")])
+def test_a_line_that_cannot_be_recovered_is_named(kind, remedy):
+    X = planted(100, 100, 3)[0]
+    X[17] = np.random.default_rng(1).normal(size=100)
+    with pytest.warns(UserWarning, match=f"first in {kind} 17.*{remedy}"):
+        RobustPCA().fit(X if kind == "row" else X.T)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize(("sentinel", "dtype"), [(-1e9, np.float64), (9.97e36, np.float32)])
+def test_a_sentinel_that_reaches_a_quartile_sets_no_scale(scale, sentinel, dtype):
+    low = planted(200, 100, 3)[1]
+    X = low.astype(dtype)
+    X[:60, 0] = sentinel
+    model = RobustPCA(scale=scale).fit(X)
+    assert model.n_components_ == 3
+    assert error(model.low_rank_, low) < 1e-5
+
+
 def test_heavy_corruption_beside_noise_adds_no_components():
     X, low, _ = planted(200, 200, 5, share=0.25, size=3, noise=0.01)
     model = RobustPCA().fit(X)

@@ -110,7 +110,23 @@ class RobustPCA(LinearProjection):
                     ConvergenceWarning,
                     stacklevel=2,
                 )
+            elif self.noise != 0:
+                self._report_lost_lines()
         return self
+
+    def _report_lost_lines(self) -> None:
+        rows, columns = pursuit.lost_lines(self.sparse_, self.n_components_)
+        for kind, lines, remedy in (
+            ("row", rows, "TrimmedPCA suits data in which whole rows are wrong."),
+            ("column", columns, "If the columns differ in units or noise, set scale=True."),
+        ):
+            if len(lines):
+                warnings.warn(
+                    f"RobustPCA calls most cells corrupt in {len(lines)} {kind}(s), first in "
+                    f"{kind} {lines[0]}, so low_rank_ may be wrong there. {remedy}",
+                    UserWarning,
+                    stacklevel=3,
+                )
 
     def _require_room(self, backend: Backend, source: Source) -> int:
         state, parts = pursuit.memory_needed(source)

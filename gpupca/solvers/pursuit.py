@@ -28,6 +28,8 @@ MEDIAN_TO_DEVIATION = 1.4826
 CUT_DEVIATIONS = 4.0
 # Cells beyond this many quartile distances do not count towards the first threshold.
 REACH = 10.0
+# One quartile this many times further from the median than the other is taken for corrupt.
+LOPSIDED = 100.0
 # The estimate of the noise has stalled once it falls by less than this power of the decay.
 STALLED = 0.4
 # The first stage may end with its threshold this many times above the noise.
@@ -52,6 +54,13 @@ def memory_needed(source: Source) -> tuple[int, int]:
     return 8 * n * d + 64 * (n + d) * rank, 2 * working_dtype(source.dtype).itemsize * n * d
 
 
+def lost_lines(sparse: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns with so many corrupt cells that the rest cannot vouch for a fit."""
+    (n, d), corrupt = sparse.shape, sparse != 0
+    rows, columns = corrupt.sum(axis=1) > (d + rank) / 2, corrupt.sum(axis=0) > (n + rank) / 2
+    return np.flatnonzero(rows), np.flatnonzero(columns)
+
+
 def separate(
     backend: Backend,
     source: Source,
@@ -66,7 +75,7 @@ def separate(
 ) -> Separation:
     """Split the source. `noise` is the deviation of the dense noise, or None to estimate it."""
     (n, d), dtype = source.shape, working_dtype(source.dtype)
-    first, median, third = column_quantiles(backend, source, (0.25, 0.5, 0.75))
+    first, median, third = _sound_quartiles(backend, source)
     ranges = third - first
     columns = measure_columns(backend, source, center=center, scale=ranges if scale else False)
     divisor = np.ones(d) if columns.scale is None else columns.scale
@@ -103,6 +112,18 @@ def separate(
     )
     parts = state.split(search.cut, dtype)
     return Separation(decomposition, *parts, deviation, search.cut * unit, search.steps, converged)
+
+
+def _sound_quartiles(backend: Backend, source: Source) -> tuple[np.ndarray, ...]:
+    """Each column's quartiles, with one that has landed on a sentinel value set by the other."""
+    first, median, third = column_quantiles(backend, source, (0.25, 0.5, 0.75))
+    with np.errstate(invalid="ignore"):  # the next pass reports infinities
+        sides = np.array([median - first, third - median])
+        nearer = sides.min(axis=0)
+        # Values that tie but for rounding give no measure of the column.
+        sound = nearer > np.finfo(working_dtype(source.dtype)).eps * 16 * np.abs(median)
+        sides = np.where(sound & (sides > LOPSIDED * nearer), nearer, sides)
+        return median - sides[0], median, median + sides[1]
 
 
 class _Search:

@@ -5,13 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array, Backend
-from gpupca.solvers.robust_scores import robust_scores
+from gpupca.solvers.robust_scores import LOST_SHARE, robust_scores
 from gpupca.solvers.thresholding import LowRank, SingularTracker
 from gpupca.sources.centred import Centred
 
 NOISE_SAMPLE = 1 << 13
-# A row or column is lost if it misses in this share of its cells, or far more often than most.
-LOST_SHARE = 0.45
 
 
 class PursuitState:
@@ -94,7 +92,8 @@ class PursuitState:
         """Refit, each by itself, the columns and rows that L has lost.
 
         In a thin matrix the convex problem shrinks the largest of them and calls the difference
-        corruption. Rejecting cells would never bring them back.
+        corruption. Rejecting cells would never bring them back. One that misses far more often
+        than most is also lost.
         """
         backend, xp, n = self._backend, self._backend.xp, self._data.shape[0]
         rank = len(self.low_rank.values)

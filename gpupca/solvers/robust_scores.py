@@ -10,6 +10,13 @@ from gpupca.sources.centred import Centred
 
 DECAY = 1.3
 REJECTION_STEPS = 8
+# A row that misses in this share of the cells that its scores leave free has lost its fit.
+LOST_SHARE = 0.45
+TRIALS = 64
+# With more axes than this, a random choice of cells is seldom free of corruption.
+MOST_TRIED_AXES = 10
+# With fewer free cells than this, most of them can agree with a wrong fit by chance.
+FEWEST_WITNESSES = 12
 
 
 def project_robustly(
@@ -53,8 +60,41 @@ def robust_scores(backend: Backend, rows: Array, axes: Array, spread: float, cut
         multiplier -= moved
         multiplier *= decay
         threshold *= decay
+    scores += _fit_sound_cells(xp, residual, axes, cut)
+    free = axes.shape[1] - len(axes)
+    lost = xp.flatnonzero((xp.abs(residual) > cut).sum(axis=1) > LOST_SHARE * free)
+    if len(lost) and len(axes) <= MOST_TRIED_AXES and free >= FEWEST_WITNESSES:
+        step = _consensus(backend, residual[lost], axes, cut)
+        scores[lost] += step + _fit_sound_cells(xp, residual[lost] - step @ axes, axes, cut)
+    return scores
+
+
+def _fit_sound_cells(xp: Any, residual: Array, axes: Array, cut: float) -> Array:
+    """Least-squares scores for the cells within `cut`, whose fit is taken off `residual`."""
+    scores = xp.zeros((len(residual), len(axes)))
     for _ in range(REJECTION_STEPS):
         step = xp.where(xp.abs(residual) > cut, 0, residual) @ axes.T
         scores += step
         residual -= step @ axes
     return scores
+
+
+def _consensus(backend: Backend, rows: Array, axes: Array, cut: float) -> Array:
+    """The scores that fit most cells within `cut`, among zero and fits to a few random cells.
+
+    In a short row, corrupt cells can outweigh the sound ones for least absolute deviations. Any
+    few sound cells still give the right scores (Fischler and Bolles, 1981).
+    """
+    xp, (count, d) = backend.xp, axes.shape
+    random = np.random.default_rng(0)
+    best, fewest = xp.zeros((len(rows), count)), (xp.abs(rows) > cut).sum(axis=1)
+    drawn = np.array([random.choice(d, count + 2, replace=False) for _ in range(TRIALS)])
+    subsets = backend.asarray(drawn)
+    inverses = xp.linalg.pinv(axes.T[subsets])
+    for cells, inverse in zip(subsets, inverses, strict=True):
+        scores = rows[:, cells] @ inverse.T
+        misses = (xp.abs(rows - scores @ axes) > cut).sum(axis=1)
+        # Any fit at all matches as many cells as it has scores.
+        better = (misses < fewest) & (misses < (d - count) / 2)
+        best, fewest = xp.where(better[:, None], scores, best), xp.where(better, misses, fewest)
+    return best

@@ -52,6 +52,24 @@ def test_splitting_a_rows_weight_changes_nothing(measure):
     np.testing.assert_allclose(split, np.quantile(X, LEVELS, axis=0), rtol=1e-14)
 
 
+def test_weighted_histograms_do_not_depend_on_the_order_of_addition(monkeypatch):
+    """A GPU adds them atomically, in no fixed order."""
+    histograms, count_digits = [], quantiles._count_digits
+
+    def recorded(*arguments):
+        histograms.append(count_digits(*arguments))
+        return histograms[-1]
+
+    monkeypatch.setattr(quantiles, "SORTED_ROWS", 0)
+    monkeypatch.setattr(quantiles, "_count_digits", recorded)
+    X, weights = mixed(500), np.random.default_rng(0).random(500)
+    for order in (slice(None), slice(None, None, -1)):
+        source = as_source(X[order])
+        quantiles.column_quantiles(choose_backend("cpu", source, 0), source, LEVELS, weights[order])
+    for forward, backward in zip(histograms[:8], histograms[8:], strict=True):
+        np.testing.assert_array_equal(forward, backward)
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 def test_sparse_integers_of_every_density(measure, weighted):
     rng = np.random.default_rng(0)

@@ -43,6 +43,9 @@ def column_quantiles(
     n, d = source.shape
     total = n if weights is None else weights.sum()
     lower, fraction = np.divmod(np.array(levels) * max(total - 1, 0), 1)
+    if weights is not None:
+        weights = _on_grid(weights)
+        total = weights.sum()
     # Repeat number i covers the running weight from i to i + 1; its middle is safe from rounding.
     marks = np.minimum(np.concatenate([lower, lower + 1]) + 0.5, total * (1 - 1e-9))
 
@@ -62,6 +65,12 @@ def column_quantiles(
     below, above = np.split(values, 2)
     with np.errstate(invalid="ignore"):  # the caller's next pass reports infinities
         return below + fraction[:, None] * (above - below)
+
+
+def _on_grid(weights: np.ndarray) -> np.ndarray:
+    """Weights rounded so that all their sums are exact, in whatever order a GPU adds them."""
+    step = 2 * np.spacing(weights.sum())
+    return np.rint(weights / step) * step
 
 
 def _stored_weight(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
@@ -114,8 +123,6 @@ def _select_by_digits(
         prefixes, owner = np.unique(keys, axis=0, return_inverse=True)
         counts = _count_digits(backend, source, prefixes, shift, row_weights)[owner.ravel()]
         running = np.cumsum(counts, axis=2)
-        # Rounding in fractional weights must not carry a mark past the last value.
-        remaining = np.minimum(remaining, np.nextafter(running[..., -1], 0))
         passed = running <= remaining[..., None]
         remaining -= np.where(passed, running, 0).max(axis=2)
         digits = passed.sum(axis=2).astype(keys.dtype)

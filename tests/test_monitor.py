@@ -71,6 +71,16 @@ def test_false_alarms_are_near_alpha(noise):
     assert 0 < np.mean(drifts) < 0.11
 
 
+def test_a_long_memory_neither_raises_alarms_nor_hides_a_jump():
+    rng, drifts = np.random.default_rng(0), []
+    for _ in range(30):
+        X = scipy.signal.lfilter([1], [1, -0.9], rng.normal(size=(2000, 8)), axis=0) * DEVIATIONS
+        monitor = Monitor(PCA(3), alpha=0.05).fit(X[:1000])
+        drifts += [monitor.drift(window).drifted for window in np.split(X[1000:], 10)]
+    assert np.mean(drifts) < 0.11
+    assert monitor.drift(X[-16:] + 100).drifted
+
+
 def test_limits_and_drift_hold_with_fewer_rows_than_columns():
     rng, rates, drifts = np.random.default_rng(0), [], []
     axes = rng.normal(size=(3, 200))
@@ -159,6 +169,8 @@ def test_other_models_can_be_watched(name):
     monitor = Monitor(getattr(gpupca, name)(3)).fit(draw(400))
     assert np.mean(monitor.predict(draw(1000, 1)) == -1) < 0.05
     assert monitor.drift(draw(200, 2, axes=turned(1))).drifted
+    # The folds have too few rows for this many components.
+    assert Monitor(getattr(gpupca, name)(6)).fit(draw(12)).pca_.n_components_ == 6
 
 
 def test_bad_input_is_named_and_changes_nothing(backend):
@@ -178,6 +190,7 @@ def test_bad_input_is_named_and_changes_nothing(backend):
     ]:
         with pytest.raises(ValueError, match=message):
             call(rows)
-    with pytest.raises(TypeError, match="gpupca's PCA"):
-        Monitor(sklearn.decomposition.PCA(3)).fit(X)
+    for other in (sklearn.decomposition.PCA(3), gpupca.RobustPCA()):
+        with pytest.raises(TypeError, match="gpupca's PCA"):
+            Monitor(other).fit(X)
     assert monitor.spe_limit_ == limit

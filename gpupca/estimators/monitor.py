@@ -11,6 +11,7 @@ from gpupca.dispatch import choose_backend, resolve
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.linear import FEW_CELLS, LinearProjection
 from gpupca.estimators.parameters import check_choice
+from gpupca.estimators.trimmed_pca import TrimmedPCA
 from gpupca.progress import Stage
 from gpupca.solvers import control
 from gpupca.solvers.control import RowMeasure, Subspace
@@ -125,7 +126,8 @@ class Monitor(Estimator):
             )
 
     def _check_parameters(self) -> None:
-        if not isinstance(self.pca, LinearProjection):
+        # The folds are refitted with one count of components, which RobustPCA cannot be given.
+        if not (isinstance(self.pca, LinearProjection) and hasattr(self.pca, "n_components")):
             raise TypeError(
                 "The 'pca' parameter must be gpupca's PCA, IncrementalPCA, TrimmedPCA or "
                 f"ProbabilisticPCA, not {self.pca!r}. For example: Monitor(gpupca.PCA(5))."
@@ -148,6 +150,8 @@ class Monitor(Estimator):
     def _refit(self, rows: Source) -> Subspace:
         """The same model from fewer rows. A rule such as "mle" keeps the count that it chose."""
         count = min(self.pca_.n_components_, rows.shape[0] - 1)
+        if isinstance(self.pca, TrimmedPCA):
+            count = min(count, rows.shape[0] - 2)
         return _subspace_of(self._clone().set_params(n_components=count).fit(rows))
 
     def _measure(self, X: Any, source: Source, measure: RowMeasure, width: int) -> Any:

@@ -40,13 +40,22 @@ def two_sample_p_values(
         "axes": (grouped[:, :, : min(count, MOST_AXES)].mT @ grouped)[:, first, second] / length,
         "variance": spreads.reshape(len(grouped), length, -1).mean(axis=1),
     }
-    return {name: _p_value(values, blocks, level) for name, values in features.items()}
+    memory = _memory(coordinates[: blocks * length])
+    memories = {
+        "mean": memory,
+        "axes": np.minimum(memory[first], memory[second]),
+        "variance": _memory(spreads[: blocks * length]),
+    }
+    return {
+        name: _p_value(values, blocks, _variance_kept(memories[name], length), level)
+        for name, values in features.items()
+    }
 
 
 def _block_length(reference: np.ndarray, window_rows: int, level: float) -> int:
     """Blocks that outlast the autocorrelation, if that leaves enough ways to shuffle them."""
     n = len(reference)
-    length = max(math.ceil(8 * _memory(reference)), (n + window_rows) // BLOCKS, 1)
+    length = max(math.ceil(8 * _memory(reference).max()), (n + window_rows) // BLOCKS, 1)
     # One or two blocks could never tell a lasting change from a rare row.
     length = max(1, min(length, window_rows // 4, n // 4))
     while length > 1 and math.comb(n // length + window_rows // length, n // length) < 10 / level:
@@ -54,17 +63,20 @@ def _block_length(reference: np.ndarray, window_rows: int, level: float) -> int:
     return length
 
 
-def _memory(rows: np.ndarray) -> float:
-    """The mean |lag| under the slowest column's autocorrelation: 0 on independent rows.
-
-    Blocks of length L miss about this much, over L, of the variance of a mean.
-    """
+def _memory(rows: np.ndarray) -> np.ndarray:
+    """The mean |lag| under each column's autocorrelation: 0 on independent rows."""
     n = len(rows)
     spectrum = np.abs(np.fft.rfft(_standardised(rows, 0.0), 2 * n, axis=0)) ** 2
     correlations = np.fft.irfft(spectrum, axis=0)[1 : n // 2] / n
     correlations *= np.logical_and.accumulate(correlations > 3 / np.sqrt(n))
     lags = np.arange(1, len(correlations) + 1)
-    return float((2 * (lags @ correlations) / (1 + 2 * correlations.sum(axis=0))).max())
+    return 2 * (lags @ correlations) / (1 + 2 * correlations.sum(axis=0))
+
+
+def _variance_kept(memory: np.ndarray, length: int) -> np.ndarray:
+    """The share of a mean's variance that shuffled blocks keep, if correlations fall steadily."""
+    ratio = np.maximum(memory / length, 1e-9)
+    return (1 + ratio * np.expm1(-1 / ratio)).astype(np.float32)
 
 
 def _standardised(columns: np.ndarray, rounding: float) -> np.ndarray:
@@ -80,21 +92,26 @@ def _whitened(columns: np.ndarray, rounding: float) -> np.ndarray:
     return centred @ (axes[:, live] / np.sqrt(variances[live]))
 
 
-def _p_value(features: np.ndarray, reference_blocks: int, level: float) -> float:
+def _p_value(features: np.ndarray, reference_blocks: int, kept: np.ndarray, level: float) -> float:
     """How often a random choice of blocks has features as far from the rest as the window's."""
     features = _standardised(features, 1e-20).astype(np.float32)
     chosen = (np.arange(len(features)) >= reference_blocks).astype(np.float32)
 
-    def distances(choices: np.ndarray) -> np.ndarray:
+    def distances(squares: np.ndarray) -> np.ndarray:
         # Fourth powers keep one moved feature from drowning among hundreds that stayed.
-        squares = np.square(choices @ features)
-        return np.einsum("ij,ij->i", squares, squares)
+        return np.einsum("...j,...j->...", squares, squares)
 
-    observed = distances(chosen[None])[0] * (1 - 1e-4)  # ties count, however they round
+    # Shrink the ratio of the variance between the two runs to that within them, so that a change
+    # which separates them outright still counts in full.
+    squares = np.square(chosen @ features)
+    between = np.minimum(squares / (reference_blocks * chosen.sum()), 1)
+    squares *= kept / (1 - (1 - kept) * between)
+    observed = distances(squares) * (1 - 1e-4)  # ties count, however they round
     rng, choices = np.random.default_rng(0), np.tile(chosen, (SHUFFLES_AT_ONCE, 1))
     extremes = shuffles = 0
     while extremes < ENOUGH_EXTREMES and shuffles < min(ENOUGH_EXTREMES / level, MOST_SHUFFLES):
-        extremes += int((distances(rng.permuted(choices, axis=1)) >= observed).sum())
+        shuffled = np.square(rng.permuted(choices, axis=1) @ features)
+        extremes += int((distances(shuffled) >= observed).sum())
         shuffles += SHUFFLES_AT_ONCE
     # A level too fine for the shuffles to resolve is met when none of them is as extreme.
     return (extremes + 1) / (shuffles + 1) if extremes else min(1 / (shuffles + 1), level)

@@ -37,6 +37,8 @@ def scores(
 
 
 def score_columns(model: Any, X: Any, chosen: list[int]) -> np.ndarray:
+    if not hasattr(model, "transform"):
+        raise TypeError(f"{type(model).__name__} gives no scores. Plot a PCA of the same data.")
     return on_host(model.transform(X))[:, chosen].astype(np.float64)
 
 

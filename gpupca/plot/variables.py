@@ -38,7 +38,7 @@ def loadings(
     Up to 40 features, or the `top` strongest, get bars. More get a line over the features.
     """
     chosen = checked_components(model, (0,) if components is None else components, ())
-    if components is None and len(model.get_feature_names_out()) > 1:
+    if components is None and model.n_components_ > 1:
         chosen = [0, 1]
     weights = _loadings(model, chosen)
     labels = [component_label(model, index) for index in chosen]
@@ -57,7 +57,7 @@ def loadings(
         for rank, label in enumerate(labels):
             tops = places - 0.4 + rank * height
             ax.barh(tops, weights[features, rank], height, align="edge", label=label)
-        names = [feature_label(model, feature) for feature in features]
+        names = [feature_label(model, int(feature)) for feature in features]
         ax.set_yticks(places, names, fontsize="medium" if len(names) <= 20 else "x-small")
         ax.axvline(0, color="black", lw=0.6)
         ax.set(xlabel="Loading", ylim=(len(features) - 0.5, -0.5))

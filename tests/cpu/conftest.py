@@ -1,6 +1,14 @@
 import pytest
+from threadpoolctl import threadpool_limits
 
 from gpupca.backends.cpu import CpuBackend, backend, machine, panel_passes, pieces, walk
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_blas_thread():
+    """The references are small, and BLAS's threads would spin against the lanes."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(params=["numpy", "blas", "kernels", "shared panels"])

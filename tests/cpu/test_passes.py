@@ -1,5 +1,7 @@
 """Every pass against B written out in extended precision."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -21,7 +23,12 @@ LAYOUTS = {
 SHAPES = [(1, 5), (7, 1), (1301, 37), (530, 211), (33, 16)]
 
 
-def cases(layout, transposed=(False, True)):
+@cache
+def cases(layout):
+    return list(_cases(layout))
+
+
+def _cases(layout):
     """Pairs of a Centred and its B, with and without the optional steps."""
     rng = np.random.default_rng(0)
     for index, (n, d) in enumerate(SHAPES):
@@ -30,7 +37,7 @@ def cases(layout, transposed=(False, True)):
         factor, weights = rng.uniform(0.5, 2, d), rng.integers(0, 3, n) * 0.7
         B = X.astype(np.longdouble) - origin
         source = as_source(LAYOUTS[layout](X))
-        for flip in transposed:
+        for flip in (False, True):
             if index != 2:
                 plain = Centred(source, origin, transposed=flip)
                 yield plain, (B.T if flip else B).astype(float)
@@ -67,7 +74,9 @@ def test_scatter(cpu, layout, arithmetic):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_column_sums(cpu, layout):
-    for data, B in cases(layout, transposed=[False]):
+    for data, B in cases(layout):
+        if data.transposed:
+            continue
         sums, squares = cpu.column_sums(data)
         assert_close(sums, weighted_sums(data, B), FLOAT64)
         assert_close(squares, (B * B).sum(axis=0), FLOAT64)

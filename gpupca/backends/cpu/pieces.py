@@ -60,7 +60,8 @@ class Reader(BlockMaker):
         return Piece(
             as_strided(lines, (length,), (raw.itemsize,), writeable=False),
             stride,
-            *raw.shape,
+            raw.shape[0],
+            raw.shape[1],
             row_major,
             data.transposed,
             centring.high[features],

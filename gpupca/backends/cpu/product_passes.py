@@ -29,9 +29,14 @@ class _Product:
             panel[:, : columns.stop - columns.start] = vectors[:, columns]
         centring = Centring(walk.data, dtype)
         self.readers = [Reader(centring) for _ in range(lanes)]
-        sizes = (SIDE + ROWS) * (SIDE + width), ROWS * width, self.shape[0] * SIDE * width
         self.spaces = [
-            Space(*(aligned_zeros(size, dtype) for size in sizes), count) for _ in range(lanes)
+            Space(
+                window=aligned_zeros((SIDE + ROWS) * (SIDE + width), dtype),
+                tile=aligned_zeros(ROWS * width, dtype),
+                scores=aligned_zeros(self.shape[0] * SIDE * width, dtype),
+                vectors=count,
+            )
+            for _ in range(lanes)
         ]
         # Rows that need converting are converted whole, so very long ones come a few at a time.
         self.unit = max(1, min(SIDE, BUDGET_BYTES // (lanes * d * dtype.itemsize)))

@@ -4,6 +4,7 @@ import json
 import os
 import uuid
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpupca.storage.codec import decode, encode
 FORMAT_VERSION = 1
 MANIFEST = "gpupca"
 ZIP_SIGNATURE = b"PK\x03\x04"
+UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
 
 
 def save(model: Estimator, path: str | os.PathLike[str]) -> None:
@@ -28,7 +30,7 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
     manifest = {"format_version": FORMAT_VERSION, "model": encode(model, arrays)}
     arrays[MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    draft = target.with_name(f".gpupca-{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
             if target.is_file():
@@ -37,6 +39,9 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        error.add_note(f"The model was not saved to {target}.")
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -53,8 +58,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         file.seek(0)
         try:
             with np.load(file, allow_pickle=False) as archive:
+                # NumPy trusts each header, and skips the checksum if that makes it stop early.
+                if archive.zip.testzip() is not None:
+                    raise zipfile.BadZipFile("a checksum does not match")
                 arrays = dict(archive) if MANIFEST in archive else None
-        except (zipfile.BadZipFile, EOFError, OSError, ValueError, RuntimeError) as error:
+        except UNREADABLE as error:
             raise ValueError(damaged) from error
     if arrays is None:
         raise foreign

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.dispatch import cuda_works
+from gpupca.estimators.base import Estimator
 from gpupca.storage.classes import STORED_CLASSES, UnsavedSplitter
 
 _NAMES = {cls: name for name, cls in STORED_CLASSES.items()}
@@ -95,7 +96,7 @@ def _build(name: str, state: dict[str, Any]) -> Any:
     if name not in STORED_CLASSES:
         raise ValueError(f"{name!r} is not one of gpupca's classes")
     cls = STORED_CLASSES[name]
-    if dataclasses.is_dataclass(cls):
+    if not issubclass(cls, Estimator):
         return cls(**state)
     model = cls.__new__(cls)
     vars(model).update(state)

@@ -1,8 +1,10 @@
 """What the plots draw, read back from the axes."""
 
+import dask.array
 import matplotlib
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 from matplotlib import pyplot
 from sklearn.datasets import load_wine
@@ -104,6 +106,16 @@ def test_control_chart_hides_no_alarm():
     assert len(plot.control_chart(monitor, X).lines) == 3
 
 
+def test_models_that_lack_a_plots_ingredients_say_so():
+    regression = gpupca.PCR(3).fit(WINE.data, WINE.target)
+    widths = [bar.get_width() for bar in plot.loadings(regression).patches]
+    np.testing.assert_allclose(widths, regression.components_[:2].ravel(), atol=1e-12)
+    with pytest.raises(TypeError, match="PCR gives no scores"):
+        plot.scores(regression, WINE.data)
+    with pytest.raises(TypeError, match="KernelPCA has no shares"):
+        plot.scree(gpupca.KernelPCA(2).fit(WINE.data))
+
+
 def test_validation_curve():
     model = gpupca.PCRCV(6, scale=True).fit(WINE.data, WINE.target)
     ax = plot.validation_curve(model)
@@ -123,3 +135,34 @@ def test_validation_curve():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         plot.scores(MODEL, WINE.data, **options)
+
+
+@pytest.mark.parametrize(
+    "color",
+    [
+        pd.Series([None, *WINE.target[1:]], dtype="Int64"),
+        pd.Series([None, *map(str, WINE.target[1:])]),
+        np.ma.masked_array(WINE.target, np.arange(178) == 0),
+        [None, *WINE.target[1:]],
+    ],
+)
+def test_classes_with_a_missing_entry_stay_classes(color):
+    ax = plot.scores(MODEL, WINE.data, color)
+    assert legend(ax) == ["0", "1", "2", "missing"]
+    assert (ax.collections[0].get_facecolors()[:, :3] == 0.6).all(axis=1).sum() == 1
+
+
+def test_classes_from_arrow_and_dask():
+    for color in (pyarrow.array(WINE.target), dask.array.from_array(WINE.target.to_numpy())):
+        ax = plot.scores(MODEL, WINE.data, color)
+        assert legend(ax) == ["0", "1", "2"]
+        assert not ax.get_legend().get_title().get_text()
+
+
+def test_numbers_held_as_objects_get_a_colour_bar():
+    ax = plot.scores(MODEL, WINE.data, WINE.data["alcohol"].astype(object))
+    assert ax.figure.axes[1].get_ylabel() == "alcohol"
+
+
+def test_scree_takes_a_float32_fraction():
+    assert "k = 5 (80.2%)" in legend(plot.scree(MODEL, k=np.float32(0.8)))

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpupca.dispatch import choose_backend
-from gpupca.sources import as_source
+from gpupca.sources import weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,17 +31,12 @@ def literal(text: object) -> str:
 
 def on_host(values: Any) -> np.ndarray:
     """A vector or matrix from any container, on any device, as a NumPy array."""
-    if not hasattr(values, "__dlpack__") or isinstance(values, np.ndarray):
-        return np.asarray(values)
-    source = as_source(values.reshape(len(values), -1))
-    backend = choose_backend("cpu" if source.device is None else "cuda", source, 0)
-    with backend.activate():
-        return backend.to_host(source.read(slice(None))).reshape(tuple(values.shape))
+    return np.asarray(weights.on_host(values))
 
 
 def checked_components(model: Any, components: Sequence[int], counts: Sequence[int]) -> list[int]:
     check_is_fitted(model)
-    chosen, available = list(components), len(model.get_feature_names_out())
+    chosen, available = list(components), model.n_components_
     if counts and len(chosen) not in counts:
         wanted = " or ".join(map(str, counts))
         raise ValueError(f"components must list {wanted} components, not {len(chosen)}.")

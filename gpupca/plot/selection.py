@@ -21,10 +21,12 @@ def scree(model: Any, *, k: int | float | None = None, ax: "Axes | None" = None)
     spectrum past the choice, fit more components and pass the choice as `k`.
     """
     check_is_fitted(model)
+    if not hasattr(model, "explained_variance_ratio_"):
+        raise TypeError(f"{type(model).__name__} has no shares of variance for a scree plot.")
     shares = model.explained_variance_ratio_
     chosen = len(shares) if k is None else k
-    if isinstance(chosen, float):
-        chosen = count_for_fraction(shares, 1.0, chosen)
+    if isinstance(chosen, float | np.floating):
+        chosen = count_for_fraction(shares, 1.0, float(chosen))
     if not 1 <= chosen <= len(shares):
         raise ValueError(
             f"k={k} is outside the model's {len(shares)} components, which explain "

@@ -57,7 +57,7 @@ def loadings(
         for rank, label in enumerate(labels):
             tops = places - 0.4 + rank * height
             ax.barh(tops, weights[features, rank], height, align="edge", label=label)
-        names = [feature_label(model, int(feature)) for feature in features]
+        names = [feature_label(model, int(feature)) for feature in features.tolist()]
         ax.set_yticks(places, names, fontsize="medium" if len(names) <= 20 else "x-small")
         ax.axvline(0, color="black", lw=0.6)
         ax.set(xlabel="Loading", ylim=(len(features) - 0.5, -0.5))

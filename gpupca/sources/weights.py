@@ -1,15 +1,22 @@
 """Sample weights, which count as repeats of their rows."""
 
+import sys
 from typing import Any
 
 import numpy as np
+
+LARGEST_WEIGHT = 1e280
 
 
 def on_host(values: Any) -> Any:
     """A torch or CuPy array as one that NumPy can read. Anything else passes through."""
     if hasattr(values, "detach"):
-        return values.detach().cpu().double().numpy()
-    return values.get() if hasattr(values, "__cuda_array_interface__") else values
+        tensor = values.detach().cpu()
+        # NumPy has no bfloat16 and no 8-bit floats.
+        narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        return (tensor.float() if narrow else tensor).numpy()
+    is_cupy = isinstance(values, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return values.get() if is_cupy else values
 
 
 def check_weights(weights: Any, n: int) -> np.ndarray | None:
@@ -36,4 +43,6 @@ def check_weights(weights: Any, n: int) -> np.ndarray | None:
         )
     if highest == 0:
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
+    if highest > LARGEST_WEIGHT:
+        raise ValueError(f"sample_weight reaches {highest:g}, too large to sum. Rescale it.")
     return np.ascontiguousarray(values)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from distributed import Client, LocalCluster
+from sklearn.exceptions import ConvergenceWarning
 
 from gpupca import PCA, PCR, IncrementalPCA
 from gpupca.sources.dask import DaskSource
@@ -180,3 +181,23 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(tmp_path):
         np.testing.assert_array_equal(model.components_, PCA(5).fit(lazy).components_)
         np.testing.assert_allclose(model.transform(lazy).compute(), model.transform(X), atol=1e-9)
         assert_promise(PCA(3).fit(da.from_array(wide, chunks=(20, -1))), wide)
+
+
+def test_lazy_scores_outlive_an_edit_of_the_model():
+    X = cloud(100, [3, 2, 1])
+    model = PCA(2).fit(X)
+    lazy, want = model.transform(da.from_array(X, chunks=50)), model.transform(X)
+    model.components_ *= -1
+    np.testing.assert_allclose(lazy.compute(), want, atol=1e-12)
+
+
+def test_scores_that_overflow_out_are_refused():
+    X = da.from_array(cloud(100, [3e6, 2, 1]), chunks=50)
+    with pytest.raises(ValueError, match="overflows float16"):
+        PCA(2).fit_transform(X, out=np.empty((100, 2), np.float16))
+
+
+def test_whitening_that_the_summary_blurs_is_warned_of():
+    X = cloud(1500, np.geomspace(1, 3e-8, 30)).astype(np.float32)
+    with pytest.warns(ConvergenceWarning, match="pass float64"):
+        PCA(whiten=True).fit(da.from_array(X, chunks=(500, 30)))

@@ -9,7 +9,7 @@ import scipy.sparse
 import sklearn.decomposition
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpupca import PCA, IncrementalPCA, load, save, streaming
@@ -125,7 +125,7 @@ def test_fit_takes_iterables_and_starts_afresh():
     with pytest.raises(ValueError, match="no batches"):
         model.fit(iter([]))
     with pytest.raises(ValueError, match="ends before batch 2"):
-        model.fit(np.split(X, 3), sample_weight=[weights[:300]])
+        model.fit(iter(np.split(X, 3)), sample_weight=[weights[:300]])
     with pytest.raises(TypeError, match="one matrix"):
         model.fit_transform(iter([X]))
     assert_promise(model, X)
@@ -232,3 +232,46 @@ def test_the_sketch_is_small_and_close(backend, scale):
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         IncrementalPCA(**bad).partial_fit(plain(30))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_an_assigned_result_gives_way_to_the_next_batch(method):
+    first, second = plain(50), plain(300, seed=1)
+    model = IncrementalPCA(3).fit(first)
+    model.components_ *= -1
+    getattr(model, method)(second)
+    assert_promise(model, second if method == "fit" else np.concatenate([first, second]))
+
+
+def test_weights_by_row_for_a_list_of_batches_are_refused_before_any_batch():
+    X = plain(60)
+    model = IncrementalPCA(3).fit(X)
+    with pytest.raises(ValueError, match="60 items for 2 batches"):
+        model.partial_fit(np.split(X, 2), sample_weight=np.arange(1.0, 61))
+    assert model.n_samples_seen_ == 60
+
+
+def test_one_number_weighs_every_batch():
+    X = plain(60)
+    model = IncrementalPCA(3).fit(iter(np.split(X, 2)), sample_weight=2)
+    assert_promise(model, X.repeat(2, axis=0))
+
+
+def test_batches_paired_with_labels_are_refused_with_advice():
+    with pytest.raises(ValueError, match="pass the rows alone"):
+        IncrementalPCA(3).fit(iter([(plain(20), np.zeros(20))]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_graded_float32_columns_whiten_down_to_the_null_limit():
+    for seed in range(25):
+        units = np.random.default_rng(seed).permutation(np.geomspace(1, 3e-8, 30))
+        X = (cloud(1500, np.geomspace(1, 0.1, 30), seed=seed) * units).astype(np.float32)
+        variances = IncrementalPCA(whiten=True).fit_transform(X).var(axis=0, ddof=1, dtype=float)
+        np.testing.assert_allclose(variances[variances > 0], 1, atol=1e-3)
+
+
+def test_whitening_that_a_summary_blurs_is_warned_of():
+    X = cloud(1500, np.geomspace(1, 3e-8, 30)).astype(np.float32)
+    with pytest.warns(ConvergenceWarning, match="pass float64"):
+        IncrementalPCA(whiten=True).fit_transform(X)

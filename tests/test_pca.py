@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 import sklearn.decomposition
 from sklearn.datasets import load_digits, load_wine
@@ -14,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpupca import PCA
+from gpupca import PCA, IncrementalPCA
 from tests.reference import assert_promise, cloud
 
 WINE = load_wine(as_frame=True).data
@@ -193,3 +194,54 @@ def test_concurrent_fits_give_the_same_bits(shape):
     alone = fit(None)
     with ThreadPoolExecutor(3) as pool:
         assert all(np.array_equal(alone, other) for other in pool.map(fit, range(6)))
+
+
+STEEP = cloud(2000, [1, 1e-2, 1e-6], 6).astype(np.float32)
+
+
+def test_flipping_and_cutting_components_carries_through_whitening():
+    model = PCA(3, whiten=True).fit(STEEP)
+    scores = model.transform(STEEP)
+    model.components_ *= -1
+    np.testing.assert_allclose(model.transform(STEEP), -scores, atol=1e-5)
+    model.components_, model.n_components_ = model.components_[:2], 2
+    model.explained_variance_ = model.explained_variance_[:2]
+    np.testing.assert_allclose(model.transform(STEEP), -scores[:, :2], atol=1e-5)
+    assert np.isfinite(model.score(STEEP))
+
+
+def test_to_sklearn_whitens_a_steep_spectrum():
+    model = PCA(3, whiten=True).fit(STEEP)
+    exported = model.to_sklearn()
+    np.testing.assert_allclose(exported.transform(STEEP), model.transform(STEEP), atol=1e-5)
+
+
+def test_to_sklearn_scales_sparse_input():
+    counts = scipy.sparse.csr_array(np.random.default_rng(0).poisson(0.3, (200, 9)))
+    model = PCA(3, scale=True).fit(counts)
+    exported = model.to_sklearn()
+    np.testing.assert_allclose(exported.transform(counts), model.transform(counts), atol=1e-12)
+
+
+@pytest.mark.parametrize("estimator", [PCA, IncrementalPCA])
+@pytest.mark.parametrize(("count", "shape"), [(2, (400, 3)), (None, (400, 3)), (0.9, (399, 3))])
+def test_a_wrong_out_is_refused_before_any_value_is_read(estimator, count, shape):
+    with pytest.raises(ValueError, match="out must be a float array of shape"):
+        estimator(count).fit_transform(X * np.nan, out=np.empty(shape))
+
+
+def test_scores_that_cannot_be_held_are_refused_before_the_fit():
+    endless = np.broadcast_to(np.nan, (10**13, 4))
+    with pytest.raises(MemoryError, match="memmap as out="):
+        PCA(2).fit_transform(endless)
+
+
+def test_a_reconstruction_that_overflows_is_refused():
+    model = PCA(2, whiten=True).fit((X * 1e36).astype(np.float32))
+    with pytest.raises(ValueError, match="overflows float32"):
+        model.inverse_transform(np.full((1, 2), 1e4, np.float32))
+
+
+def test_weights_too_large_to_sum_are_refused():
+    with pytest.raises(ValueError, match="too large to sum"):
+        PCA(2).fit(X, sample_weight=np.full(len(X), 1e307))

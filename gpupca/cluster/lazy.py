@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.solvers.projection import overflow_error
 from gpupca.sources.dask import DaskSource, lies_on_gpu
 
 
@@ -34,7 +35,11 @@ def store_rows(result: Any, out: np.ndarray) -> np.ndarray:
     """Compute `result` into a client's array, a slab at a time."""
     source = DaskSource(result)
     for start, slab in source.slabs(len(out)):
-        out[start : start + len(slab)] = slab
+        try:
+            with np.errstate(over="raise"):
+                out[start : start + len(slab)] = slab
+        except FloatingPointError:
+            raise overflow_error(out.dtype) from None
     return out
 
 

@@ -1,5 +1,6 @@
 """What every estimator does around its solver: read the input, pick a backend, fail cleanly."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
@@ -78,10 +79,10 @@ class Estimator(BaseEstimator):
         return source
 
     def _for_workers(self) -> Self:
-        """A copy for bare chunks, which a later fit cannot change under a lazy result."""
+        """A copy for bare chunks, so that no later fit or edit changes a lazy result."""
         model = clone(self).set_output(transform="default")
         for name in self._row_state:
-            setattr(model, name, getattr(self, name))
+            setattr(model, name, copy.copy(getattr(self, name)))
         model.n_features_in_, model.n_components_ = self.n_features_in_, self.n_components_
         vars(model).update(_labels=None, progress=False)
         return model

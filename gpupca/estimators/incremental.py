@@ -1,6 +1,6 @@
 """PCA of data that arrives in batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sized
 from itertools import repeat
 from numbers import Integral, Real
 from typing import Any, Self
@@ -9,12 +9,15 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from gpupca import streaming
+from gpupca.backends.cpu import CpuBackend
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_selection
 from gpupca.progress import Stage
+from gpupca.solvers.from_summary import warn_of_blurred_whitening
 from gpupca.solvers.summary import Summary
 from gpupca.sources.base import Source
 from gpupca.sources.batches import is_stream
+from gpupca.sources.dask import is_dask
 from gpupca.sources.weights import check_weights
 
 # Reading one of these solves the summary.
@@ -117,7 +120,9 @@ class IncrementalPCA(LinearProjection):
                 "fit_transform takes one matrix, since it reads X twice. Call fit on the "
                 "batches, then transform on each."
             )
-        with self._fitting(X):
+        with self._fitting(X) as source:
+            backend = CpuBackend() if is_dask(X) else self._backend(source, 0)
+            self._check_scores_ahead(backend, source, self.n_components, out)
             return self.fit(X, sample_weight=sample_weight).transform(X, out=out)
 
     def merge(self, other: "IncrementalPCA") -> Self:
@@ -165,6 +170,8 @@ class IncrementalPCA(LinearProjection):
     def _solve(self) -> dict[str, Any]:
         with self._progress("solve"):
             found, plan = streaming.solve_stream(self.backend, self._settings, self._summary)
+        if self.whiten and self._summary.matrix is not None:
+            warn_of_blurred_whitening(found)
         holder = LinearProjection()
         holder._adopt(found)
         # scikit-learn's IncrementalPCA divides var_ by n.
@@ -186,6 +193,9 @@ class IncrementalPCA(LinearProjection):
         self._settings: streaming.StreamSettings
         self._summary: Summary
         self._results: dict[str, Any]
+        # A result that the user has assigned would otherwise hide every later one.
+        for name in RESULTS & self.__dict__.keys():
+            del self.__dict__[name]
         # One update, so that Ctrl-C cannot leave old results beside a new summary.
         self.__dict__.update(_settings=settings, _summary=summary, _results={})
         self.n_samples_seen_ = summary.count
@@ -221,8 +231,14 @@ def _batches(X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:
     if not is_stream(X):
         yield X, sample_weight
         return
-    weights, end = repeat(None) if sample_weight is None else iter(sample_weight), object()
-    count = 0
+    listed = isinstance(X, list | tuple) and isinstance(sample_weight, Sized)
+    if listed and len(sample_weight) != len(X):
+        raise ValueError(
+            f"sample_weight has {len(sample_weight)} items for {len(X)} batches. "
+            "Give one item a batch."
+        )
+    each = isinstance(sample_weight, Iterable)
+    weights, end, count = iter(sample_weight) if each else repeat(sample_weight), object(), 0
     for batch in X:
         share, count = next(weights, end), count + 1
         if share is end:
@@ -230,7 +246,7 @@ def _batches(X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:
         yield batch, share
     if count == 0:
         raise ValueError("X holds no batches. A generator is empty once it has been read.")
-    if sample_weight is not None and next(weights, end) is not end:
+    if each and next(weights, end) is not end:
         raise ValueError(f"sample_weight goes on after {count} batches. Give one item a batch.")
 
 

@@ -12,6 +12,7 @@ from gpupca.cluster.lazy import map_rows, store_rows
 from gpupca.dispatch import resolve
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.export import sklearn_equivalent
+from gpupca.estimators.parameters import check_selection
 from gpupca.estimators.report import VarianceTable
 from gpupca.planning import require_memory
 from gpupca.solvers import projection
@@ -24,6 +25,7 @@ from gpupca.sources.dask import DaskSource, is_dask
 
 # Up to here, setting up a pass would take longer than the arithmetic.
 FEW_CELLS = 1 << 15
+USE_OUT = "Pass a memmap as out=."
 
 
 class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -124,7 +126,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def to_sklearn(self) -> Any:
         """An equivalent fitted scikit-learn PCA, in a pipeline after a scaler if this scales."""
         check_is_fitted(self)
-        return sklearn_equivalent(self, self._model.live)
+        return sklearn_equivalent(self, self._model)
 
     def _covariance_power(self, power: int) -> np.ndarray:
         check_is_fitted(self)
@@ -168,8 +170,22 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             return _checked_out(out, shape, source, backend)
         dtype = self._result_dtype(source)
         size = shape[0] * shape[1] * dtype.itemsize
-        self._check_room(backend, source, size, "Pass a memmap as out=.")
+        self._check_room(backend, source, size, USE_OUT)
         return backend.empty_result(source, shape, dtype)
+
+    def _check_scores_ahead(
+        self, backend: Backend, source: Source, selection: Any, out: Any
+    ) -> None:
+        """Refuse before a long fit what `_result` would refuse after it."""
+        selection, n = check_selection(selection, source.shape), source.shape[0]
+        count = min(source.shape) if selection is None else selection
+        if out is not None:
+            # A rule may yet choose any count, so out's own is taken on trust.
+            width = count if isinstance(count, int) else (1, *getattr(out, "shape", ()))[-1]
+            _checked_out(out, (n, width), source, backend)
+        elif isinstance(count, int) and not isinstance(source, DaskSource):
+            size = n * count * working_dtype(source.dtype).itemsize
+            self._check_room(backend, source, size, USE_OUT)
 
     def _project(self, backend: Backend, data: Centred, scores: Any) -> None:
         dtype = self._result_dtype(data.source)
@@ -188,8 +204,8 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 def _checked_out(out: Any, shape: tuple[int, int], source: Source, backend: Backend) -> Any:
     if not isinstance(out, np.ndarray | backend.xp.ndarray):
         raise TypeError(
-            "out must be a NumPy array or memmap, or with the CUDA backend a CuPy array, "
-            f"not {type(out).__name__}."
+            "out must be a NumPy array or memmap, or with backend='cuda' a CuPy array, "
+            f"not {type(out).__module__}.{type(out).__name__}."
         )
     if out.shape != shape or out.dtype.kind != "f":
         raise ValueError(

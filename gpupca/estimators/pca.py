@@ -14,6 +14,7 @@ from gpupca.estimators.parameters import (
 )
 from gpupca.fitting import decompose
 from gpupca.planning import SOLVERS, fit_multiply_adds
+from gpupca.solvers.from_summary import warn_of_blurred_whitening
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource
 from gpupca.sources.weights import check_weights
@@ -101,6 +102,7 @@ class PCA(LinearProjection):
         with self._fitting(X) as source:
             backend = self._fit_backend(source)
             with backend.activate():
+                self._check_scores_ahead(backend, source, self.n_components, out)
                 kept = backend.keep(source)
                 self._fit(backend, kept, sample_weight)
                 return self._scores(backend, source, out, kept)
@@ -128,4 +130,6 @@ class PCA(LinearProjection):
             solver=self.svd_solver,
             seed=seed_from(self.random_state),
         )
+        if self.whiten and self.plan_.solver == "summary":
+            warn_of_blurred_whitening(found)
         self._adopt(found)

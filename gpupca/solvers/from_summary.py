@@ -1,16 +1,19 @@
 """PCA of the rows behind a summary, with no further look at them."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.backends.base import FLOAT32, Backend
 from gpupca.solvers.centring import Columns, Scale, columns_from_sums
+from gpupca.solvers.condense import FLOOR
 from gpupca.solvers.decomposition import Decomposition
 from gpupca.solvers.direct import REFINE_BELOW, solve_by_scatter
 from gpupca.solvers.eigen import leading_eigenpairs
 from gpupca.solvers.job import Job
-from gpupca.solvers.promise import Promise, orient
+from gpupca.solvers.promise import MARGIN, Promise, orient
 from gpupca.solvers.selection import Selection, select_count
 from gpupca.solvers.summary import Summary
 from gpupca.sources.centred import Centred
@@ -56,6 +59,23 @@ def solve_summary(
     return found.leading(select_count(backend, n_components, found, seed))
 
 
+def warn_of_blurred_whitening(found: Decomposition) -> None:
+    """float32 rows are squared in float64, which blurs directions that are all but null."""
+    if found.dtype != FLOAT32:
+        return
+    columns = found.column_variances / (1 if found.scale is None else found.scale**2)
+    rounding = FLOOR * np.einsum("kj,kj,j->k", found.components, found.components, columns)
+    blurred = found.live() & (rounding > 1e-3 * found.variances)
+    if blurred.any():
+        warnings.warn(
+            f"From component {blurred.argmax() + 1} on, the variances are too small for a summary "
+            "of float32 rows, and whitened scores may miss unit variance by a few percent. "
+            "Keep fewer components, or pass float64.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+
+
 def summary_columns(backend: Backend, summary: Summary, scale: Scale) -> Columns:
     """The columns' variances and scales. There is no data behind the result, and no mean."""
     squares = summary.squares(backend)
@@ -74,12 +94,19 @@ def _by_scatter(backend: Backend, summary: Summary, factor: np.ndarray, count: i
     complete = len(values) == len(factor)
     tail = max(0.0, float(values[count:].sum() if complete else trace - values[:count].sum()))
     blurred_tail = count < len(factor) and tail < SMALLEST_TAIL * values[0]
-    blurred = values[count - 1] < REFINE_BELOW * values[0] and summary.dtype != FLOAT32
-    if blurred or blurred_tail:
+    if blurred_tail or _blurred(values[:count], summary.dtype):
         return None
     components = np.array(backend.to_host(pairs.vectors[:, :count]).T, order="C")
     orient(components)
     return components, values[:count], tail
+
+
+def _blurred(values: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether an eigensolver's rounding, which follows the largest value, spoils a small one."""
+    if dtype != FLOAT32:
+        return bool(values[-1] < REFINE_BELOW * values[0])
+    allowed = MARGIN * Promise.of(dtype).variance_error(values, values[0])
+    return bool((allowed < 4 * np.finfo(np.float64).eps * values[0]).any())
 
 
 def _by_factor(

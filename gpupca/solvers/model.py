@@ -6,7 +6,7 @@ import numpy as np
 
 from gpupca.backends.base import FLOAT32
 from gpupca.solvers.decomposition import Decomposition
-from gpupca.solvers.promise import mean_squares, null_deviation
+from gpupca.solvers.promise import mean_squares, null_deviation, orient
 
 # Under this σ/σ₁, float32 rounding of the large components shows in a whitened small one.
 STEEP = 1e-3
@@ -40,22 +40,29 @@ class LinearModel:
             remainder = (found.components - found.components.astype(FLOAT32)).astype(FLOAT32)
         return LinearModel(live, found.total_variance, noise, noise_is_live, steep, remainder)
 
-    def _exact(self, components: np.ndarray) -> np.ndarray:
-        if self.remainder is None:
-            return components
-        return components.astype(np.float64) + self.remainder
+    def exact(self, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`components` with the digits that rounding took, and which of them are not null.
+
+        Users flip the signs of `components_` and cut off its last rows, and this follows both.
+        """
+        count = len(components)
+        if self.remainder is not None:
+            components = components.astype(np.float64)
+            signs = orient(components)
+            components = (components + self.remainder[:count]) * signs[:, None]
+        return components, self.live[:count]
 
     def whitening_axes(self, components: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Columns that give scores of unit variance, and 0 along null directions."""
-        gains = self.live / np.sqrt(np.where(self.live, variances, 1.0))
-        return self._exact(components).T * gains
+        axes, live = self.exact(components)
+        return axes.T * (live / np.sqrt(np.where(live, variances, 1.0)))
 
     def gaussian(
         self, components: np.ndarray, variances: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, float]:
         """The axes, variances and noise of the probabilistic model, without null directions."""
-        noise = self.noise if self.noise_is_live else 0.0
-        return self._exact(components)[self.live], variances[self.live], noise
+        axes, live = self.exact(components)
+        return axes[live], variances[live], self.noise if self.noise_is_live else 0.0
 
 
 def covariance_power(

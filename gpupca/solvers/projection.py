@@ -31,7 +31,11 @@ def project(
         if backend.project(data, on_backend, out, implicit=implicit):
             return out
         refuse_non_finite(backend, data.source)
-    raise ValueError(f"The result overflows {out.dtype}. Use float64, or rescale the data.")
+    raise overflow_error(out.dtype)
+
+
+def overflow_error(dtype: np.dtype) -> ValueError:
+    return ValueError(f"The result overflows {dtype}. Use float64, or rescale the data.")
 
 
 def project_few(
@@ -61,6 +65,7 @@ def reconstruct(backend: Backend, scores: Source, axes: np.ndarray, mean: np.nda
     max_rows = max(16, backend.hardware().buffer_bytes // (512 * d))
     if not backend.map(Centred(scores), rebuild, axes.dtype, out, max_rows=max_rows):
         refuse_non_finite(backend, scores)
+        raise overflow_error(out.dtype)
     return out
 
 

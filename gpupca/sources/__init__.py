@@ -62,7 +62,10 @@ def _array_source(X: Any, allow_missing: bool) -> Source:
     try:
         array = np.ma.asarray(X) if masked_rows else np.asanyarray(X)
     except ValueError as error:
-        raise ValueError(f"X is not a table whose rows have one length: {error}") from error
+        raise ValueError(
+            "X is not a table whose rows have one length. If it pairs rows with their labels, "
+            "as a DataLoader's batches do, pass the rows alone."
+        ) from error
     if array.ndim == 0 and not isinstance(X, Number | np.ndarray):
         raise TypeError(
             f"X must be an array, a sparse matrix, a tensor or a frame, not a {type(X).__name__}. "

@@ -5,7 +5,7 @@ from functools import cache
 
 from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
-from gpupca.planning import SHORTEST_UPLOADED_SECONDS, rough_seconds
+from gpupca.planning.plan import SHORTEST_UPLOADED_SECONDS, rough_seconds
 from gpupca.sources.base import Source, working_dtype
 
 BACKENDS = ("auto", "cpu", "cuda")

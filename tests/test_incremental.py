@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpupca import PCA, IncrementalPCA, load, save, streaming
+from gpupca import PCA, IncrementalPCA, load, save
+from gpupca.fitting import streaming
 from tests.reference import assert_promise, cloud, standardised
 
 

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from gpupca import KernelPCA
 from gpupca.backends.base import Backend, Hardware
 from gpupca.backends.cpu import CpuBackend
-from gpupca.planning_kernel import kernel_route
+from gpupca.planning.kernel import kernel_route
 from gpupca.solvers.kernel_pca import preimage
 from tests.reference import cloud
 

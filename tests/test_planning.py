@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpupca import PCA, dispatch
 from gpupca.backends.base import Hardware
-from gpupca.planning import Workload, routes
+from gpupca.planning.pca import Workload, routes
 from gpupca.solvers import krylov
 from gpupca.solvers.promise import DOUBLE, SINGLE
 from gpupca.sources import as_source

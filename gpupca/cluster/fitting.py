@@ -5,7 +5,8 @@ import numpy as np
 from gpupca.backends.base import Backend
 from gpupca.cluster.backend import ClusterBackend
 from gpupca.cluster.moments import measure_chunks, summarise_chunks
-from gpupca.planning import Plan, Workload, require_memory, routes
+from gpupca.planning.pca import Workload, routes
+from gpupca.planning.plan import Plan, require_memory
 from gpupca.solvers.centring import Scale
 from gpupca.solvers.decomposition import Decomposition
 from gpupca.solvers.from_summary import solve_summary

@@ -15,7 +15,7 @@ from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.dispatch import choose_backend
 from gpupca.estimators.parameters import check_choice
-from gpupca.planning import require_memory
+from gpupca.planning.plan import require_memory
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource

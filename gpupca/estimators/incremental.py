@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from gpupca import streaming
 from gpupca.backends.cpu import CpuBackend
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_selection
+from gpupca.fitting import streaming
 from gpupca.progress import Stage
 from gpupca.solvers.from_summary import warn_of_blurred_whitening
 from gpupca.solvers.summary import Summary

@@ -14,7 +14,7 @@ from gpupca.estimators.base import Estimator
 from gpupca.estimators.export import sklearn_equivalent
 from gpupca.estimators.parameters import check_selection
 from gpupca.estimators.report import VarianceTable
-from gpupca.planning import require_memory
+from gpupca.planning.plan import require_memory
 from gpupca.solvers import projection
 from gpupca.solvers.centring import centres_implicitly
 from gpupca.solvers.decomposition import Decomposition

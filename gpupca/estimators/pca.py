@@ -12,8 +12,8 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
-from gpupca.fitting import decompose
-from gpupca.planning import SOLVERS, fit_multiply_adds
+from gpupca.fitting.pca import decompose
+from gpupca.planning.pca import SOLVERS, fit_multiply_adds
 from gpupca.solvers.from_summary import warn_of_blurred_whitening
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource

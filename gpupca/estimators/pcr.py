@@ -14,8 +14,8 @@ from gpupca.dispatch import resolve
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.linear import FEW_CELLS
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_selection
-from gpupca.fitting import decompose
-from gpupca.planning import fit_multiply_adds
+from gpupca.fitting.pca import decompose
+from gpupca.planning.pca import fit_multiply_adds
 from gpupca.solvers import projection
 from gpupca.solvers.cross_validation import cross_validate
 from gpupca.solvers.decomposition import Decomposition

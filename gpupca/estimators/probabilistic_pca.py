@@ -14,7 +14,7 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
-from gpupca.planning import Plan, require_memory
+from gpupca.planning.plan import Plan, require_memory
 from gpupca.solvers import missing
 from gpupca.solvers.incomplete_rows import IncompleteRows
 from gpupca.sources.base import Source

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpupca.cluster.lazy import map_rows
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
-from gpupca.fitting_sparse import open_scatter, sparse_plan
+from gpupca.fitting.sparse import open_scatter, sparse_plan
 from gpupca.solvers import projection, sparse_components, sparse_penalised
 from gpupca.solvers.centring import centres_implicitly
 from gpupca.solvers.scatter_operator import ScatterOperator

@@ -10,8 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
-from gpupca.fitting import decompose
-from gpupca.planning import fit_multiply_adds, require_memory
+from gpupca.fitting.pca import decompose
+from gpupca.planning.pca import fit_multiply_adds
+from gpupca.planning.plan import require_memory
 from gpupca.solvers import trimming
 from gpupca.solvers.decomposition import Decomposition
 from gpupca.sources.dask import DaskSource

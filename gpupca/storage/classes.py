@@ -13,14 +13,14 @@ from gpupca.estimators.pruner import CorrelationPruner
 from gpupca.estimators.robust_pca import RobustPCA
 from gpupca.estimators.sparse_pca import SparsePCA
 from gpupca.estimators.trimmed_pca import TrimmedPCA
-from gpupca.planning import Plan
+from gpupca.fitting.streaming import StreamSettings
+from gpupca.planning.plan import Plan
 from gpupca.solvers.control import Subspace
 from gpupca.solvers.drift import Reference
 from gpupca.solvers.kernel_pca.expansion import Expansion
 from gpupca.solvers.kernel_pca.functions import Anchor, KernelSettings
 from gpupca.solvers.model import LinearModel
 from gpupca.solvers.summary import Summary
-from gpupca.streaming import StreamSettings
 
 
 @dataclass(frozen=True)

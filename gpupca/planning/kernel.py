@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpupca.backends.base import FLOAT64, Hardware
-from gpupca.planning import require_memory
+from gpupca.planning.plan import require_memory
 from gpupca.solvers.eigen import eigen_seconds, krylov_block
 from gpupca.solvers.krylov import EXTRA, basis_capacity, expected_steps
 from gpupca.solvers.promise import Promise

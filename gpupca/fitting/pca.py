@@ -7,7 +7,8 @@ import numpy as np
 from gpupca.backends.base import Backend, Hardware
 from gpupca.cluster.fitting import decompose_chunks
 from gpupca.dispatch import data_bytes
-from gpupca.planning import Plan, Route, Workload, krylov_count_limit, routes
+from gpupca.planning.pca import Route, Workload, krylov_count_limit, routes
+from gpupca.planning.plan import Plan
 from gpupca.solvers.centring import Scale
 from gpupca.solvers.decomposition import Decomposition
 from gpupca.solvers.direct import solve_by_scatter, solve_by_svd

@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from gpupca.backends.base import FLOAT32, FLOAT64, Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.dispatch import data_bytes
-from gpupca.fitting import decompose
-from gpupca.planning import Plan, require_memory
-from gpupca.planning_kernel import DENSE_COPIES, RESULT_COPIES, KernelRoute, kernel_route
+from gpupca.fitting.pca import decompose
+from gpupca.planning.kernel import DENSE_COPIES, RESULT_COPIES, KernelRoute, kernel_route
+from gpupca.planning.plan import Plan, require_memory
 from gpupca.solvers.decomposition import Eigenpairs
 from gpupca.solvers.kernel_pca import exact, preimage
 from gpupca.solvers.kernel_pca.expansion import Expansion

@@ -2,7 +2,7 @@
 
 from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
-from gpupca.planning import Plan, require_memory
+from gpupca.planning.plan import Plan, require_memory
 from gpupca.solvers.centring import measure_columns
 from gpupca.solvers.krylov import EXTRA, basis_capacity
 from gpupca.solvers.scatter_operator import ScatterOperator

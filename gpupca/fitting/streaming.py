@@ -9,7 +9,8 @@ from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.cluster.moments import summarise_chunks
 from gpupca.dispatch import choose_backend
-from gpupca.planning import Plan, fit_multiply_adds, require_memory
+from gpupca.planning.pca import fit_multiply_adds
+from gpupca.planning.plan import Plan, require_memory
 from gpupca.progress import Stage
 from gpupca.solvers.decomposition import Decomposition
 from gpupca.solvers.from_summary import solve_summary

@@ -1,12 +1,10 @@
-"""Chooses the solver and the arithmetic from a workload's shape and the hardware's figures.
-
-Nothing here touches data or a device, so every plan can be tested on any machine.
-"""
+"""The routes to a PCA, and what each should cost."""
 
 import math
 from dataclasses import dataclass
 
 from gpupca.backends.base import FLOAT32, Hardware
+from gpupca.planning.plan import require_memory
 from gpupca.solvers.eigen import eigen_seconds, krylov_block
 from gpupca.solvers.iterative import FIRST_COUNT
 from gpupca.solvers.krylov import basis_capacity, expected_steps
@@ -20,27 +18,6 @@ NEGLIGIBLE_WORK = 2e6
 SHORTEST_DITHERED = 4096
 # Under this many cells, loading the compiled 16-bit kernels costs more than they save.
 SMALLEST_DITHERED = 1 << 21
-# Host work this short is not worth starting CUDA for.
-SHORTEST_UPLOADED_SECONDS = 0.05
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a fit ran: an estimator's `plan_`."""
-
-    backend: str
-    solver: str
-    arithmetic: str
-    passes: int  # over the data
-    state_bytes: int  # the solver's own memory, beside the block buffers
-    reason: str
-
-    def __str__(self) -> str:
-        passes = "1 pass" if self.passes == 1 else f"{self.passes} passes"
-        return (
-            f"{self.solver} on {self.backend}, {self.arithmetic}, {passes}, "
-            f"{self.state_bytes / 1e6:,.1f} MB of state: {self.reason}"
-        )
 
 
 @dataclass(frozen=True)
@@ -98,20 +75,6 @@ def routes(work: Workload, hardware: Hardware, solver: str = "auto") -> list[Rou
             f"{remedy}." if solver == "auto" else f"{remedy}, with svd_solver='auto'.",
         )
     return fitting
-
-
-def require_memory(needed: int, hardware: Hardware, what: str, remedy: str) -> None:
-    if needed > hardware.free_bytes:
-        raise MemoryError(
-            f"{what} needs {needed:,} bytes ({needed / 1e9:,.1f} GB) on the {hardware.backend} "
-            f"backend, which has {hardware.free_bytes:,} free. {remedy}"
-        )
-
-
-def rough_seconds(hardware: Hardware, multiply_adds: float, data_bytes: int, dtype: str) -> float:
-    """For host data, enough to tell which processor is quicker."""
-    rate = min(hardware.read_rate, hardware.upload_rate)
-    return multiply_adds / hardware.rates[dtype] + data_bytes / rate
 
 
 def fit_multiply_adds(rows: int, columns: int, selection: Selection) -> float:

@@ -117,4 +117,4 @@ def _stored(block: Any, dtype: np.dtype) -> Any:
 def _thinned(block: Any, density: float, dtype: np.dtype) -> scipy.sparse.csr_array:
     """Keeping the largest cells, not random ones, leaves the columns correlated."""
     threshold = np.quantile(host(block[:1000]), 1 - density)
-    return scipy.sparse.csr_array(host(_stored(block, dtype) * (block > threshold)))
+    return scipy.sparse.csr_array(host(_stored(block, dtype) * (block >= threshold)))

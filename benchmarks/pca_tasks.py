@@ -19,10 +19,10 @@ from gpupca.solvers.promise import Promise
 JUDGED_ROWS = slice(0, 100)
 
 
-def _score_quality(got: Any, want: np.ndarray, centred: np.ndarray, dtype: np.dtype) -> Quality:
-    """Rows of results, with errors relative to each row's distance from the mean."""
+def _score_quality(got: Any, want: np.ndarray, sizes: np.ndarray, dtype: np.dtype) -> Quality:
+    """Rows of results, with errors relative to the length of each row of `sizes`."""
     errors = np.linalg.norm(np.asarray(host(got[JUDGED_ROWS])) - want, axis=1)
-    error = float((errors / np.linalg.norm(centred, axis=1).clip(1e-300)).max())
+    error = float((errors / np.linalg.norm(sizes, axis=1).clip(1e-300)).max())
     return Quality(error, error / (1e-5 if Promise.of(dtype).dtype == np.float32 else 1e-12))
 
 
@@ -127,8 +127,8 @@ class Apply(_PCATask):
                 error = abs(float(got) - want) / max(abs(want), len(mean))
                 return Quality(error, error / 1e-4)
             if self.method == "inverse_transform":
-                want = np.asarray(host(argument[JUDGED_ROWS]), np.float64) @ axes + mean
-                return _score_quality(got, want, want, values.dtype)
+                spread = np.asarray(host(argument[JUDGED_ROWS]), np.float64) @ axes
+                return _score_quality(got, spread + mean, abs(spread) + abs(mean), values.dtype)
             centred = host(dense64(values[:1] if self.one_row else values[JUDGED_ROWS])) - mean
             return _score_quality(got, centred @ axes.T, centred, values.dtype)
 

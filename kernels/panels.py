@@ -29,7 +29,8 @@ from gpupca.kernels.tiles import round_pairs, transpose
 from numba import types
 from numba.extending import overload
 
-DEPTH = (16 << 10) // VECTOR_BYTES  # a panel takes half of the first-level cache
+# A panel takes half of the first-level cache. Deeper float32 sums would lose too many digits.
+DEPTH = min(256, (16 << 10) // VECTOR_BYTES)
 BREADTH = 256  # the columns of a sweep
 UNIT = 8  # the rows that are added up before float64 takes over
 NOISE_PERIOD = 1 << 12

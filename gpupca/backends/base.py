@@ -61,10 +61,14 @@ class Scatter:
 
 
 def float_rounding(squares: np.ndarray, rows: int, dtype: np.dtype) -> Rounding:
-    """The error of BLAS products over blocks of a few thousand rows, summed in float64."""
+    """The error of BLAS products over blocks of a few thousand rows, summed in float64.
+
+    On columns with few distinct values the roundings of a sum all lean the same way. Sums of a
+    few hundred terms are then off by up to 64 eps, where smooth data gives 2.
+    """
     info = np.finfo(dtype)
     eps, underflow = float(info.eps), rows * float(info.tiny)
-    return Rounding(32 * eps, 4 * eps * squares + underflow, np.zeros_like(squares))
+    return Rounding(32 * eps, 64 * eps * squares + underflow, np.zeros_like(squares))
 
 
 def add(total: Any, part: Any) -> Any:

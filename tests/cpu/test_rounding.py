@@ -1,7 +1,8 @@
-"""The reported rounding of the 16-bit scatter against its measured error."""
+"""The reported rounding of each scatter against its measured error."""
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from gpupca.backends.cpu import CpuBackend, machine
 from gpupca.sources import as_source
@@ -35,12 +36,31 @@ def measure(kind, order="C"):
 @pytest.mark.parametrize("kind", KINDS)
 def test_error_stays_within_the_report(kind, order):
     B, result = measure(kind, order)
-    exact, rounding = B.T @ B, result.rounding
+    exact = B.T @ B
     vectors = np.hstack([np.linalg.eigh(exact)[1], np.eye(D)])
-    values = np.square(B @ vectors).sum(axis=0)
+    assert_covered(result, exact, np.square(B @ vectors).sum(axis=0), vectors)
+
+
+def assert_covered(result, exact, values, vectors):
+    rounding = result.rounding
     error = np.abs(np.einsum("ik,ij,jk->k", vectors, result.matrix - exact, vectors))
     bias, grain = np.stack([rounding.bias, rounding.grain]) @ vectors**2
     assert (error <= rounding.relative * values + bias + 4 * 2 * np.sqrt(values * grain)).all()
+
+
+@pytest.mark.parametrize("arithmetic", ["int16", "float32", "float64", "sparse"])
+@pytest.mark.parametrize("rows", [20_000, 140_000])
+def test_report_covers_near_twins_whose_roundings_all_agree(arithmetic, rows):
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1, 1], (rows, 1)) * np.where(rng.random((rows, 16)) < 0.01, -1, 1)
+    sizes = rng.uniform(1, 1.2, 16).astype(
+        np.float32 if arithmetic in ("int16", "float32") else float
+    )
+    X = signs.astype(sizes.dtype) * sizes
+    source = as_source(scipy.sparse.csr_array(X) if arithmetic == "sparse" else X)
+    result = CpuBackend(threads=2).scatter(Centred(source), arithmetic)
+    exact = (signs.T @ signs) * np.outer(sizes.astype(float), sizes)
+    assert_covered(result, exact, *np.linalg.eigh(exact))
 
 
 def test_report_is_not_much_wider_than_the_error():

@@ -87,24 +87,26 @@ def scatter(walk: Walk) -> Scatter:
     operator, (n, d), lanes = _Operator(walk.data), walk.data.shape, walk.lanes
     matrix, shift_squares = np.zeros((d, d)), 0.0
     owned = [(np.arange(d) % lanes == lane).astype(np.uint8) for lane in range(lanes)]
-    shifted = [np.zeros(d) for _ in range(lanes)]
+    shifted, counts = np.zeros((2, lanes, d))
 
     def work(rows: csr.Rows, lane: int) -> None:
         ends = np.zeros(d + 1, np.int64)
         cells = np.empty((csr.count_owned(rows, owned[lane], ends) + 1, 2), np.int64)
+        counts[lane] += np.diff(ends)
         csr.add_pairs(rows, owned[lane], ends, cells, matrix, shifted[lane])
 
     for start, slab in walk.slabs(SLAB_ROWS):
         rows = operator.rows(slab, start, slice(0, slab.shape[0]))
         run_lanes(partial(work, rows), lanes)
         shift_squares += np.square(rows.shift * rows.factor).sum()
-    b, factor, along = operator.b, operator.factor, reduce(iadd, shifted)
+    b, factor, along = operator.b, operator.factor, shifted.sum(axis=0)
     uncentred = (matrix.diagonal() + shift_squares * b * b) * factor * factor
     csr.centre_scatter(matrix, along - shift_squares * b / 2, b, factor)
     symmetrise(matrix, lanes)
-    # Unlike a block's, these sums run down all the rows in one chain.
+    # A sum runs down all of a column's cells in one chain, and its roundings may all agree.
     plain = float_rounding(uncentred, n, FLOAT64)
-    rounding = Rounding(plain.relative, plain.bias * max(1, n**0.5 / 4), plain.grain)
+    chain = np.finfo(FLOAT64).eps * counts.sum(axis=0) / 4 * uncentred
+    rounding = Rounding(plain.relative, plain.bias + chain, plain.grain)
     sums = (along - shift_squares * b) * factor
     return Scatter(matrix, sums, np.maximum(matrix.diagonal(), 0), rounding)
 

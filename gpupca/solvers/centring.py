@@ -78,8 +78,9 @@ def columns_from_sums(
     data: Centred, sums: np.ndarray, squares: np.ndarray, weight: float, scale: Scale
 ) -> Columns:
     """Read a pass over unscaled `data`. Data without an origin is not centred."""
-    mean, offset, centred = np.zeros_like(sums), None, squares
-    if data.origin is not None:
+    if data.origin is None:
+        mean, offset, centred = np.zeros_like(sums), None, squares
+    else:
         offset = sums / weight
         mean, centred = data.origin + offset, np.maximum(squares - sums * offset, 0)
     variance = centred / (weight - 1)
@@ -119,19 +120,18 @@ def check_range(backend: Backend, data: Centred, squares: np.ndarray, each: bool
 
     Tiny columns matter only where all are tiny, or where `each` is to be scaled up.
     """
-    source = data.source
-    if not squares.max() < LARGEST_VARIANCE:
+    source, largest = data.source, squares.max()
+    if not largest < LARGEST_VARIANCE:
         refuse_non_finite(backend, source)
         name = source.column_name(int(np.argmin(squares < LARGEST_VARIANCE)))
         raise ValueError(
             f"The values in {name} are too large: their variance is beyond what float64 can "
             "work with. Divide the data by a constant first."
         )
-    tiny = squares < SMALLEST_VARIANCE
-    if tiny.any() if each else tiny.all():
+    if (squares.min() if each else largest) < SMALLEST_VARIANCE:
         xp = backend.xp
         sizes = backend.fold(data, lambda block, _: xp.abs(block).sum(axis=0), FLOAT64)
-        lost = tiny & (backend.to_host(sizes) > 0)
+        lost = (squares < SMALLEST_VARIANCE) & (backend.to_host(sizes) > 0)
         if lost.any():
             raise ValueError(
                 f"The values in {source.column_name(int(lost.argmax()))} are too small: their "

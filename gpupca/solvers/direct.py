@@ -110,7 +110,7 @@ def _covariance(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None:
     backend, scaled = job.backend, job.scale is not False
     weight = total_weight(job.source, job.weights)
     data = first_guess(backend, job.source, job.center, job.weights)
-    if data.origin is not None:
+    if data.origin is not None and job.promise.dtype != FLOAT64:
         # An origin in the working type comes off exactly, in one subtraction.
         data = replace(data, origin=data.origin.astype(job.promise.dtype).astype(FLOAT64))
     for _ in range(2):

@@ -7,7 +7,7 @@ from gpupca.solvers.decomposition import Eigenpairs
 from gpupca.solvers.krylov import EXTRA, block_krylov, expected_steps
 from gpupca.solvers.promise import Promise
 
-SMALLEST_KRYLOV_ORDER = 192
+SMALLEST_KRYLOV_ORDER = 384
 
 
 def krylov_block(count: int, seconds_per_vector: float, fixed_seconds: float) -> int:
@@ -46,7 +46,6 @@ def leading_eigenpairs(
     if count is not None and order >= SMALLEST_KRYLOV_ORDER:
         hardware = backend.hardware()
         block, step, seconds = _krylov_plan(hardware, order, count, promise)
-        # LAPACK's subset drivers take about half the time of a full decomposition.
         direct = _full_seconds(hardware, order)
         if seconds < direct:
             pairs = block_krylov(

@@ -23,18 +23,25 @@ class LinearModel:
 
     @staticmethod
     def of(found: Decomposition) -> "LinearModel":
-        (count, d), live = found.components.shape, found.live()
+        count, d = found.components.shape
         others = min(max(found.rows or 0, found.weight), d) - count
         noise = float(found.unexplained / others) if others > 0 else 0.0
         top = float(found.variances[0]) if count else noise
-        smallest = float(found.variances[live].min(initial=top))
-        noise_is_live = False
-        if noise:
-            # The directions left out hold each column in the share that the components do not.
-            kept = np.einsum("kj,kj->j", found.components, found.components)
-            squares = mean_squares(found.mean, found.column_variances, found.scale)
-            typical = np.maximum(1 - kept, 0) @ squares / (d - count)
-            noise_is_live = bool(np.sqrt(noise) > null_deviation(top, typical, found.dtype))
+        smallest = float(found.variances[-1]) if count else noise
+        squares = mean_squares(found.mean, found.column_variances, found.scale)
+        # Most models are far from null along any direction, which takes little work to see.
+        if min(noise or smallest, smallest) ** 0.5 > null_deviation(
+            top, squares.max(), found.dtype
+        ):
+            live, noise_is_live = np.ones(count, bool), noise > 0
+        else:
+            live, noise_is_live = found.live(), False
+            smallest = float(found.variances[live].min(initial=top))
+            if noise:
+                # The directions left out hold each column in the share that the components do not.
+                kept = np.einsum("kj,kj->j", found.components, found.components)
+                typical = np.maximum(1 - kept, 0) @ squares / (d - count)
+                noise_is_live = bool(np.sqrt(noise) > null_deviation(top, typical, found.dtype))
         steep, remainder = smallest < STEEP**2 * top, None
         if steep and found.dtype == FLOAT32:
             remainder = (found.components - found.components.astype(FLOAT32)).astype(FLOAT32)

@@ -23,6 +23,8 @@ def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Pro
     values, top = pairs.values[:count], float(pairs.values[0])
     if top == 0:
         return np.full(count, bool(scatter.squares.any()))
+    if _clear_by_far(scatter, float(values[-1]), top, promise):
+        return np.zeros(count, bool)
     profiles = backend.asarray(np.stack([rounding.bias, rounding.grain]) / top)
     bias, grain = backend.to_host(profiles @ (vectors * vectors))
     share = values / top
@@ -44,6 +46,14 @@ def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Pro
     return (error > MARGIN * promise.variance_error(share, 1.0)) | (
         residual > MARGIN * promise.residual(share, 1.0)
     )
+
+
+def _clear_by_far(scatter: Scatter, smallest: float, top: float, promise: Promise) -> bool:
+    """Whether the worst case over all directions passes, which spares a look at the vectors."""
+    rounding = scatter.rounding
+    error = rounding.relative * (smallest + scatter.sums @ scatter.sums) + rounding.bias.sum()
+    allowed = MARGIN * 2 * promise.deviation_rtol * smallest
+    return error + EIGH_ERROR * top < allowed and not np.count_nonzero(rounding.grain)
 
 
 def tail_is_doubtful(scatter: Scatter, tail: float, top: float, promise: Promise) -> bool:

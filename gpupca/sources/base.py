@@ -76,7 +76,7 @@ class Source(ABC):
     def sample_rows(self) -> slice:
         """A few rows that are cheap to read, from which to guess the mean."""
         n, d = self.shape
-        count = min(n, SAMPLE_ROWS, max(1, SLAB_BYTES // (32 * d)))
+        count = min(n // 32 + 8, n, SAMPLE_ROWS, max(1, SLAB_BYTES // (32 * d)))
         return slice(0, n, -(-n // count)) if self.in_memory else slice(0, count)
 
     def wrap(self, result: Any) -> Any:

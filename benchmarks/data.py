@@ -1,6 +1,7 @@
 """Seeded matrices with a chosen shape, spectrum and dtype."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -57,6 +58,11 @@ def host(array: Any) -> Any:
     if library == "torch":
         return array.cpu().numpy()
     return array.get() if library in ("cupy", "cupyx") else array
+
+
+def namespace(array: Any) -> Any:
+    """CuPy for its arrays, and NumPy for all else."""
+    return sys.modules["cupy"] if type(array).__module__.startswith("cupy") else np
 
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:

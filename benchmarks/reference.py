@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from benchmarks.data import host, row_blocks
+from benchmarks.data import host, namespace, row_blocks
 from benchmarks.task import Quality
 from gpupca.solvers.promise import Promise
 
@@ -22,14 +22,14 @@ def leading_eigenvalues(matrix: Any, count: int | None) -> np.ndarray:
         start = np.random.default_rng(0).standard_normal(len(matrix))
         values = scipy.sparse.linalg.eigsh(matrix, count, v0=start, return_eigenvectors=False)
         return np.sort(values)[::-1]
-    return host(np.linalg.eigvalsh(matrix))[::-1]
+    return host(namespace(matrix).linalg.eigvalsh(matrix))[::-1]
 
 
 class Reference:
-    """The centred values and their variances. NumPy's functions pass CuPy arrays on to CuPy."""
+    """The centred values and their variances, computed where the values lie."""
 
     def __init__(self, values: Any, count: int | None) -> None:
-        self.values = values
+        self.values, self.xp = values, namespace(values)
         self.promise = Promise.of(values.dtype)
         # A second round removes what rounding left of the mean in the first.
         self.origin = self.shift = 0.0
@@ -55,7 +55,7 @@ class Reference:
         if self.promise.dtype == np.float32:
             return leading_eigenvalues(sum(block.T @ block for block in blocks), count).clip(0)
         # A scatter matrix would lose the small values that the float64 promise covers.
-        factors = np.concatenate([np.linalg.qr(block, mode="r") for block in blocks])
+        factors = self.xp.concatenate([self.xp.linalg.qr(block, mode="r") for block in blocks])
         return np.linalg.svd(host(factors), compute_uv=False) ** 2
 
     def judge(self, model: Any) -> Quality:
@@ -63,7 +63,7 @@ class Reference:
         got = np.asarray(host(model.explained_variance_), np.float64)
         want, top = self.variances[: len(got)], self.variances[0]
         axes = np.asarray(host(model.components_), np.float64).T
-        placed = np.asarray(axes, like=self.origin)
+        placed = self.xp.asarray(axes)
         image = host(sum(block.T @ (block @ placed) for block in self._blocks()))
         residuals = np.linalg.norm(image / (self.values.shape[0] - 1) - axes * got, axis=0)
         errors = np.abs(got - want)

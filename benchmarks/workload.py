@@ -1,9 +1,10 @@
 """A task on a matrix in a container, and everyone who competes at it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -13,6 +14,7 @@ import numpy as np
 from benchmarks.containers import contain
 from benchmarks.data import Data, generate, host
 from benchmarks.task import Call, Contender, Task
+from gpupca.dispatch import cuda_works
 
 OURS = "gpupca"
 OURS_ON_CPU = "gpupca on the CPU"
@@ -21,15 +23,8 @@ OURS_ON_CPU = "gpupca on the CPU"
 Role = Literal["ours", "peer", "plan", "aside"]
 
 
-@cache
 def has_gpu() -> bool:
-    from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
-
-    try:
-        CudaBackend()
-    except CudaUnavailableError:
-        return False
-    return True
+    return cuda_works(os.getpid())
 
 
 @dataclass(frozen=True)

@@ -118,9 +118,11 @@ def _scatter(work: Workload, hardware: Hardware) -> Route:
     )
     if work.promise.dtype == FLOAT32 and products > NEGLIGIBLE_WORK and not reaches_null:
         dithered = long >= SHORTEST_DITHERED and work.cells >= SMALLEST_DITHERED
-        for name in ("float32", "int16", "float16") if dithered else ("float32",):
-            if name in rates:
-                costs[name] = products / rates[name]
+        names = ["int16", "float16"] if dithered else []
+        # Undithered errors may all agree, which leaves the smaller half of a spectrum in doubt.
+        if isinstance(work.selection, float) or 2 * (work.count or order) <= order:
+            names.append("float32")
+        costs |= {name: products / rates[name] for name in names if name in rates}
     if work.stored is not None and "sparse" in rates and work.cells >= SMALLEST_DITHERED:
         # A dense product first has to fill in every cell.
         costs = {name: cost + 8 * work.cells / hardware.read_rate for name, cost in costs.items()}

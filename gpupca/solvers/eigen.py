@@ -1,5 +1,7 @@
 """Leading eigenpairs of an explicit matrix, by whichever of LAPACK and Krylov is quicker."""
 
+from functools import partial
+
 import numpy as np
 
 from gpupca.backends.base import Array, Backend, Hardware
@@ -38,6 +40,16 @@ def eigen_seconds(hardware: Hardware, order: int, count: int | None, promise: Pr
     return min(full, _krylov_plan(hardware, order, count, promise)[2])
 
 
+def _symmetric_product(backend: Backend, matrix: Array, vectors: Array) -> Array:
+    """By strips on the backend's threads: BLAS's own stall on so many short calls in a row."""
+    order = len(matrix)
+    height = -(-order // -(-order // backend.tile_side))
+    strips = backend.spread(
+        lambda top: matrix[top : top + height] @ vectors, range(0, order, height)
+    )
+    return backend.xp.concatenate(strips)
+
+
 def leading_eigenpairs(
     backend: Backend, matrix: Array, count: int | None, promise: Promise
 ) -> Eigenpairs:
@@ -48,16 +60,16 @@ def leading_eigenpairs(
         block, step, seconds = _krylov_plan(hardware, order, count, promise)
         direct = _full_seconds(hardware, order)
         if seconds < direct:
-            pairs = block_krylov(
-                backend,
-                # The matrix is symmetric, and BLAS is quicker with the thin operand first.
-                lambda vectors: (vectors.T @ matrix).T,
-                order,
-                count,
-                promise,
-                block=block,
-                patience=0.5 * direct / step,
-            )
+            with backend.dense_work(block):
+                pairs = block_krylov(
+                    backend,
+                    partial(_symmetric_product, backend, matrix),
+                    order,
+                    count,
+                    promise,
+                    block=block,
+                    patience=0.5 * direct / step,
+                )
             if pairs.converged:
                 return pairs
     with backend.dense_work(order):

@@ -53,7 +53,8 @@ class _Lanczos:
 
     def ritz(self, count: int) -> tuple[np.ndarray, Array]:
         square = self.projected[: self.used, : self.used]
-        values, mixes = self.backend.eigh(self.backend.asarray((square + square.T) / 2))
+        with self.backend.dense_work(self.used):
+            values, mixes = self.backend.eigh(self.backend.asarray((square + square.T) / 2))
         return values[:count], self.backend.xp.ascontiguousarray(mixes[:, :count])
 
     def combine(self, mixes: Array) -> Array:
@@ -130,7 +131,7 @@ def block_krylov(
 
     # Narrow blocks make steps cheap beside the Ritz problem, so they check less often.
     stride = max(1, tracked // (2 * block))
-    next_check = max(MIN_STEPS, math.ceil((2.5 if block < count else 1) * tracked / block))
+    next_check = max(MIN_STEPS, math.ceil((3 if 2 * block < count else 1) * tracked / block))
     unit, last_excess, stage = 0.0, math.inf, Stage("iterating")
     for step in range(1, MAX_STEPS + 1):
         fresh = fresh[:, : room - space.used]

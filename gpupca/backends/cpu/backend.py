@@ -1,7 +1,7 @@
 """Chooses the code and the threads for each pass on the host."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -153,12 +153,12 @@ class CpuBackend(Backend):
     def eigh(self, matrix: Array, count: int | None = None) -> tuple[np.ndarray, Array]:
         order = len(matrix)
         if count is not None and order >= 64 and 0 < 8 * count <= order:
-            subset = order - count, order - 1
+            values, vectors, found, _, failed = scipy.linalg.lapack.dsyevx(
+                matrix.T, range="I", lower=1, il=order - count + 1, iu=order, lwork=40 * order
+            )
             # Bisection and inverse iteration can fail, or come up short, in a tight cluster.
-            with suppress(np.linalg.LinAlgError):
-                values, vectors = scipy.linalg.eigh(matrix.T, subset_by_index=subset, driver="evx")
-                if len(values) == count:
-                    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
+            if found == count and not failed:
+                return values[count - 1 :: -1], np.ascontiguousarray(vectors[:, ::-1])
         return super().eigh(matrix)
 
     def _blas(self, mode: Mode) -> AbstractContextManager[Any]:

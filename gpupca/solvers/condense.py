@@ -21,7 +21,7 @@ TOLERANCE = {FLOAT32: 5e-5, FLOAT64: 2e-10}
 FLOOR = 32 * float(np.finfo(np.float64).eps)
 DEVIATIONS = 4
 # Dither averages out over rows: with fewer than this it seldom passes the test.
-DITHER_ROWS = 1 << 19
+FEWEST_ROWS = {"float32": 0, "int16": 1 << 13, "float16": 1 << 18}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _quick_arithmetic(backend: Backend, data: Centred) -> tuple[str, ...]:
     rates = backend.hardware().rates
     cost = {"float64": 1 / rates["float64"]}
     if working_dtype(data.source.dtype) == FLOAT32 and n >= 4 * d:
-        names = ("float32", "int16", "float16") if n >= DITHER_ROWS else ("float32",)
+        names = [name for name, fewest in FEWEST_ROWS.items() if n >= fewest]
         cost |= {name: 1 / rates[name] for name in names if name in rates}
     if stored is not None and "sparse" in rates:
         cost["sparse"] = (stored / (n * d)) ** 2 / rates["sparse"]
@@ -88,10 +88,10 @@ def _is_sound(
     dithered = rounding.grain.any()
     if dtype == FLOAT32 and not dithered and (rounding.bias <= FLOOR * squares)[live].all():
         return True
-    # Where there is dither, it and the bias each get half of the room.
+    # The dither's error 2z·√(λ·grain) is at most room·λ/2 + 2z²·grain/room.
     least = rounding.bias / room
     if dithered:
-        least = 2 * least + rounding.grain * (4 * DEVIATIONS / room) ** 2
+        least = 2 * least + rounding.grain * (2 * DEVIATIONS / room) ** 2
     if (least >= squares)[live].any():
         return False
     margin = matrix.copy()

@@ -12,10 +12,12 @@ from gpupca.solvers.promise import Promise
 SMALLEST_KRYLOV_ORDER = 384
 
 
-def krylov_block(count: int, seconds_per_vector: float, fixed_seconds: float) -> int:
+def krylov_block(
+    count: int, seconds_per_vector: float, fixed_seconds: float, least: int = 16
+) -> int:
     """Narrow blocks need fewer products in all, wide ones fewer steps: balance the two costs."""
     best = np.sqrt(0.4 * count * fixed_seconds / seconds_per_vector)
-    return 8 * round(min(max(best, count / 4, 12), count + EXTRA) / 8)
+    return 8 * round(min(max(best, count * least / 64, least), count + EXTRA) / 8)
 
 
 def _full_seconds(hardware: Hardware, order: int) -> float:
@@ -28,7 +30,8 @@ def _krylov_plan(
     """The block width, the seconds a step, and the seconds in all."""
     per_vector = order * (order + 12 * count) / hardware.rates["float64"]
     fixed = 8 * order**2 / hardware.read_rate + hardware.step_latency
-    block = krylov_block(count, per_vector, fixed)
+    # The Ritz problems, which grow with the basis, weigh more here than the products do.
+    block = krylov_block(count, 5 * per_vector, fixed, least=8)
     step, steps = block * per_vector + fixed, expected_steps(count, block, promise)
     return block, step, steps * step + 2 * _full_seconds(hardware, int(steps * block))
 

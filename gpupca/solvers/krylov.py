@@ -153,7 +153,15 @@ def block_krylov(
         converged = complete or excess <= 1
         if converged and not complete and _may_hide_copies(values, count, block):
             wide = block_krylov(
-                backend, apply, size, count, promise, seed=seed + 1, locked=locked, top=top
+                backend,
+                apply,
+                size,
+                count,
+                promise,
+                seed=seed + 1,
+                patience=patience,
+                locked=locked,
+                top=top,
             )
             return Eigenpairs(wide.values, wide.vectors, step + wide.steps, wide.converged)
         # Convergence speeds up as it goes, so the present rate earns twice the patience.

@@ -1,12 +1,16 @@
 """Arrays on disk that are stored, and often compressed, in chunks: h5py's and zarr's."""
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from gpupca.sources.base import Slab, Source
 from gpupca.sources.checks import check_shape, slab_dtype
+
+READ_AHEAD = 2
 
 
 class ChunkedSource(Source):
@@ -29,6 +33,25 @@ class ChunkedSource(Source):
         return edge if start < edge and stop < self.shape[transposed] else stop
 
     def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
-        for start, band in super().slabs(self.shape[transposed], transposed):
+        for start, band in self._bands(transposed):
             for first in range(0, len(band), max_rows):
                 yield start + first, band[first : first + max_rows]
+
+    def _bands(self, transposed: bool) -> Iterator[tuple[int, Slab]]:
+        """Decoding can take longer than the pass, so the next bands are read meanwhile."""
+
+        def read(span: slice) -> tuple[int, Slab]:
+            return span.start, self.read(slice(None), span).T if transposed else self.read(span)
+
+        length, start = self.shape[transposed], 0
+        if self.slab_end(0, transposed) >= length:
+            yield read(slice(0, length))
+            return
+        coming: deque[Future[tuple[int, Slab]]] = deque()
+        with ThreadPoolExecutor(READ_AHEAD, "gpupca-read") as pool:
+            while start < length or coming:
+                while start < length and len(coming) < READ_AHEAD:
+                    stop = min(length, self.slab_end(start, transposed))
+                    coming.append(pool.submit(read, slice(start, stop)))
+                    start = stop
+                yield coming.popleft().result()

@@ -20,7 +20,8 @@ from gpupca.solvers.decomposition import Decomposition, Eigenpairs
 from gpupca.solvers.eigen import leading_eigenpairs
 from gpupca.solvers.job import Job
 from gpupca.solvers.orthogonal import factor_eigenpairs, scatter_factor, triangular_factor
-from gpupca.solvers.rounding import doubtful, tail_is_doubtful
+from gpupca.solvers.promise import DOUBLE
+from gpupca.solvers.rounding import EIGH_ERROR, doubtful, tail_is_doubtful
 from gpupca.solvers.selection import count_for_fraction
 from gpupca.sources.centred import Centred
 
@@ -65,7 +66,8 @@ def refine(backend: Backend, data: Centred, pairs: Eigenpairs) -> Eigenpairs:
     """Recompute the small pairs of a full float64 eigendecomposition, in one pass.
 
     The data's scatter along those vectors is nearly diagonal, so its entries are accurate beside
-    their own size, and an SVD of its factor resolves σ down to the rounding of the data.
+    their own size. Where they span too wide a range for its eigenvalues, an SVD of its factor
+    resolves σ down to the rounding of the data.
     """
     xp = backend.xp
     kept = int((pairs.values > REFINE_BELOW * pairs.values[0]).sum())
@@ -79,7 +81,11 @@ def refine(backend: Backend, data: Centred, pairs: Eigenpairs) -> Eigenpairs:
 
     scatter = backend.fold(data, projected_scatter, FLOAT64)
     with backend.dense_work(len(scatter)):
-        values, rotation = factor_eigenpairs(backend, scatter_factor(backend, scatter))
+        values, rotation = backend.eigh(scatter)
+        values = np.maximum(values, 0)
+        allowed = DOUBLE.variance_error(values[-1:], pairs.values[0])[0]
+        if 4 * EIGH_ERROR * values[0] > allowed:
+            values, rotation = factor_eigenpairs(backend, scatter_factor(backend, scatter))
         vectors = xp.concatenate([pairs.vectors[:, :kept], small @ rotation], axis=1)
     # Rounding may swap the two values at the seam; they are then equal within the promise.
     return Eigenpairs(np.minimum.accumulate(np.concatenate([pairs.values[:kept], values])), vectors)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,12 @@ class ChunkedSource(Source):
         self.chunks = array.chunks or (1, 1)
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
-        return np.asarray(self.array[rows, columns], self.dtype)
+        return np.asarray(self._values[rows, columns], self.dtype)
+
+    @cached_property
+    def _values(self) -> Any:
+        """An array no larger than one slab is decoded once, not for each pass."""
+        return self.array[:] if super().slab_end(0) >= self.shape[0] else self.array
 
     def slab_end(self, start: int, transposed: bool = False) -> int:
         stop = super().slab_end(start, transposed)

@@ -102,12 +102,15 @@ class NarwhalsSource(Source):
         self.frame, self.shape = frame, check_shape(frame.shape)
         self.labels = tuple(frame.columns)
         self.declared = frame.schema.dtypes()
-        dtypes = list(map(_numpy_dtype, self.declared))
+        # Narwhals' types are slow to compare, and most frames have few kinds.
+        kinds = {type(declared): declared for declared in self.declared}
+        as_numpy = {kind: _numpy_dtype(declared) for kind, declared in kinds.items()}
+        dtypes = [as_numpy[type(declared)] for declared in self.declared]
         self.dtype = _common_dtype(self.labels, dtypes)
         if self.dtype.kind != "f" and any(frame.null_count().row(0)):
             self.dtype = working_dtype(self.dtype)
         self.uniform = all(dtype == self.dtype for dtype in dtypes) and all(
-            dtype.is_float() or self.dtype.kind != "f" for dtype in self.declared
+            dtype.is_float() or self.dtype.kind != "f" for dtype in kinds.values()
         )
 
     def view(self) -> np.ndarray | None:

@@ -39,7 +39,8 @@ def fold(
     if implicit and data.source.stored is not None:
         step = MOST_ROWS
     else:
-        step = min(max(BLOCK_CELLS // d // 64 * 64, FEWEST_ROWS), MOST_ROWS)
+        most_rows = 8 * MOST_ROWS if dtype == FLOAT64 else MOST_ROWS
+        step = min(max(BLOCK_CELLS // d // 64 * 64, FEWEST_ROWS), most_rows)
         step = min(step, max(1, BUDGET_BYTES // (walk.lanes * d * centring.dtype.itemsize)))
     step = min(step, max_rows or n)
     lanes = walk.lanes_within_budget(d * centring.dtype.itemsize)

@@ -99,6 +99,8 @@ def _pca_task(
 def _cpu_call(dice: _Dice, call: str) -> tuple[Task, Data, str]:
     data, container = _any_data(dice, DTYPES), dice.pick(CONTAINERS)
     k, against = _count(dice, data), ["scikit-learn", "intelex"]
+    if data.columns > max(data.rows, FULL_EIGH_ORDER):
+        against.remove("intelex")  # it may form a d x d matrix of wide data, which takes hours
     if container in ("csr", "csc"):
         # SciPy has no 16-bit floats, and scikit-learn takes sparse data only for some k.
         dtype = "float32" if "float16" in data.dtype else data.dtype

@@ -11,7 +11,7 @@ import sklearn.base
 before = set(sys.modules)
 
 def report():
-    heavy = {"cupy", "dask", "distributed", "h5py", "llvmlite", "matplotlib", "numba", "polars",
+    heavy = {"ml_dtypes", "cupy", "dask", "distributed", "h5py", "llvmlite", "matplotlib", "numba", "polars",
              "torch", "zarr"}
     print(sorted(heavy & set(sys.modules) - before))
 

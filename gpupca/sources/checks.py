@@ -1,11 +1,20 @@
 """The refusals that all containers share, in the words that scikit-learn's checks look for."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def extended_type(name: str) -> Any:
+    """One of ml_dtypes' scalar types, or None. Importing it takes over half a second."""
+    import ml_dtypes
+
+    return getattr(ml_dtypes, name, None)
 
 
 def check_shape(shape: Sequence[int]) -> tuple[int, int]:
@@ -36,7 +45,7 @@ def slab_dtype(dtype: np.dtype) -> np.dtype:
             "Complex data not supported. Pass X.real, abs(X), or the real and imaginary parts "
             "as separate columns."
         )
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return dtype
     if dtype.kind == "O" or (dtype.kind == "f" and dtype.itemsize > 8):
         return np.dtype(np.float64)

@@ -4,11 +4,10 @@ import sys
 from types import SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from gpupca.sources.base import Slab, Source
-from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.checks import check_shape, extended_type, slab_dtype
 from gpupca.sources.dense import DenseSource
 from gpupca.sources.device_sparse import DeviceSparse
 from gpupca.sources.sparse import SparseSource
@@ -43,7 +42,7 @@ def _numpy_dtype(tensor: Any) -> np.dtype:
     name = str(tensor.dtype).removeprefix("torch.")
     if tensor.is_complex():
         return np.dtype(complex)
-    scalar = getattr(np, name, None) or getattr(ml_dtypes, name, None)
+    scalar = getattr(np, name, None) or extended_type(name)
     if scalar is None:
         raise TypeError(f"Tensors of {tensor.dtype} cannot be read. Convert X to a float type.")
     return np.dtype(scalar)

@@ -9,14 +9,14 @@ import numpy as np
 from gpupca.backends.base import FLOAT64, Array
 from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.launch import INT32, Program
-from gpupca.sources.checks import BFLOAT16
+from gpupca.sources.checks import extended_type, is_bfloat16
 
 WARP = 32
 
 
 def carrier(dtype: np.dtype) -> np.dtype:
     """The type of the arrays that hold `dtype`. Only our kernels do arithmetic on bfloat16."""
-    return np.dtype(np.int16) if dtype == BFLOAT16 else dtype
+    return np.dtype(np.int16) if is_bfloat16(dtype) else dtype
 
 
 def position_dtype(columns: int) -> np.dtype:
@@ -119,7 +119,8 @@ def borrow_dense(card: Card, array: Any) -> DenseSlab:
     if str(array.dtype) == "torch.bfloat16":
         import torch
 
-        return DenseSlab(card.xp.from_dlpack(array.view(torch.int16)), BFLOAT16)
+        bits = card.xp.from_dlpack(array.view(torch.int16))
+        return DenseSlab(bits, np.dtype(extended_type("bfloat16")))
     values = card.xp.from_dlpack(array)
     return DenseSlab(values, values.dtype)
 

@@ -11,8 +11,8 @@ import sklearn.base
 before = set(sys.modules)
 
 def report():
-    heavy = {"ml_dtypes", "cupy", "dask", "distributed", "h5py", "llvmlite", "matplotlib", "numba", "polars",
-             "torch", "zarr"}
+    heavy = {"cupy", "dask", "distributed", "h5py", "llvmlite", "matplotlib", "numba", "polars",
+             "ml_dtypes", "torch", "zarr"}
     print(sorted(heavy & set(sys.modules) - before))
 
 import gpupca

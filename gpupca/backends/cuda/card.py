@@ -9,7 +9,7 @@ from gpupca.backends.base import Hardware
 BUFFER_BYTES = 2 << 30
 THREADS_PER_MULTIPROCESSOR = 2048
 _INSUFFICIENT_DRIVER = 35
-_INSTALL = 'pip install ".[cuda12]" or ".[cuda13]" in the source folder, to match the version in nvidia-smi'
+_INSTALL = 'pip install ".[cuda12]" or ".[cuda13]" in the checkout, to match what nvidia-smi says'
 
 
 class CudaUnavailableError(RuntimeError):

@@ -15,7 +15,7 @@ from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.dispatch import choose_backend
 from gpupca.estimators.parameters import check_choice
-from gpupca.planning.plan import require_memory
+from gpupca.planning.plan import UNCHECKED_BYTES, require_memory
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource
@@ -91,7 +91,7 @@ class Estimator(BaseEstimator):
         return choose_backend(self.backend, source, multiply_adds)
 
     def _check_room(self, backend: Backend, source: Source, size: int, remedy: str) -> None:
-        if size > 1 << 26:
+        if size > UNCHECKED_BYTES:
             holder = CpuBackend() if source.device is None else backend
             require_memory(size, holder.hardware(), "The result", remedy)
 

@@ -10,7 +10,7 @@ from gpupca.backends.cpu import CpuBackend
 from gpupca.cluster.moments import summarise_chunks
 from gpupca.dispatch import choose_backend
 from gpupca.planning.pca import fit_multiply_adds
-from gpupca.planning.plan import Plan, require_memory
+from gpupca.planning.plan import UNCHECKED_BYTES, Plan, require_memory
 from gpupca.progress import Stage
 from gpupca.solvers.decomposition import Decomposition
 from gpupca.solvers.from_summary import solve_summary
@@ -21,9 +21,6 @@ from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource
 from gpupca.sources.dense import DenseSource
-
-# Asking how much memory is free takes longer than a small batch does.
-UNCHECKED_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)

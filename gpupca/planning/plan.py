@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from gpupca.backends.base import Hardware
 
+# Asking how much memory is free takes longer than work this small does.
+UNCHECKED_BYTES = 1 << 26
 # Host work this short is not worth starting CUDA for.
 SHORTEST_UPLOADED_SECONDS = 0.05
 

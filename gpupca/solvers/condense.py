@@ -12,6 +12,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend, Scatter
 from gpupca.solvers.centring import check_range
 from gpupca.solvers.orthogonal import triangular_factor
+from gpupca.solvers.rounding import DEVIATIONS
 from gpupca.sources.base import working_dtype
 from gpupca.sources.centred import Centred
 
@@ -19,7 +20,6 @@ from gpupca.sources.centred import Centred
 TOLERANCE = {FLOAT32: 5e-5, FLOAT64: 2e-10}
 # A bias this small beside the diagonal is under the float32 promise's absolute floor.
 FLOOR = 32 * float(np.finfo(np.float64).eps)
-DEVIATIONS = 4
 # Dither averages out over rows: with fewer than this it seldom passes the test.
 FEWEST_ROWS = {"float32": 0, "int16": 1 << 13, "float16": 1 << 18}
 

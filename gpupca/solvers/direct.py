@@ -48,7 +48,7 @@ def solve_by_scatter(job: Job, arithmetic: str) -> Decomposition:
     trace = float(scatter.matrix.trace())
     found = leading_eigenpairs(backend, scatter.matrix, job.count, job.promise)
     pairs, tail = _wanted(job, found, trace)
-    in_doubt = bool(doubtful(backend, scatter, pairs, job.promise).any())
+    in_doubt = doubtful(backend, scatter, pairs, job.promise)
     if not in_doubt and pairs.vectors.shape[1] < min(n - job.center, d):
         in_doubt = tail_is_doubtful(scatter, tail, pairs.values[0], job.promise)
     if in_doubt:

@@ -1,4 +1,4 @@
-"""Which eigenpairs of a rounded scatter matrix may break the promise."""
+"""Whether the eigenpairs of a rounded scatter matrix may break the promise."""
 
 import numpy as np
 
@@ -12,8 +12,8 @@ DEVIATIONS = 4.0  # how far out the random part of the error is taken
 TAIL_RTOL = 1e-2
 
 
-def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Promise) -> np.ndarray:
-    """A flag for each of the vectors of `pairs`.
+def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Promise) -> bool:
+    """Whether any of the vectors of `pairs`, or its value, is in doubt.
 
     `scatter.matrix` may have been centred after the pass, as long as `squares` and `sums` still
     describe the values that were rounded: `sums` divided by the root of the total weight.
@@ -22,9 +22,9 @@ def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Pro
     count = vectors.shape[1]
     values, top = pairs.values[:count], float(pairs.values[0])
     if top == 0:
-        return np.full(count, bool(scatter.squares.any()))
+        return bool(scatter.squares.any())
     if _clear_by_far(scatter, float(values[-1]), top, promise):
-        return np.zeros(count, bool)
+        return False
     profiles = backend.asarray(np.stack([rounding.bias, rounding.grain]) / top)
     bias, grain = backend.to_host(profiles @ (vectors * vectors))
     share = values / top
@@ -43,8 +43,9 @@ def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Pro
     trace = scatter.squares.sum() / top
     residual = np.sqrt(trace * grain + uncentred * rounding.grain.sum() / top)
     residual += rounding.relative * uncentred + np.sqrt(bias * rounding.bias.sum() / top)
-    return (error > MARGIN * promise.variance_error(share, 1.0)) | (
-        residual > MARGIN * promise.residual(share, 1.0)
+    return bool(
+        (error > MARGIN * promise.variance_error(share, 1.0)).any()
+        or (residual > MARGIN * promise.residual(share, 1.0)).any()
     )
 
 

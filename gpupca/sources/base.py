@@ -66,12 +66,19 @@ class Source(ABC):
 
     def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
         """The matrix or its transpose from top to bottom, as (first row, slab) pairs."""
+        for span in self._spans(max_rows, transposed):
+            yield self._slab(span, transposed)
+
+    def _spans(self, max_rows: int, transposed: bool) -> Iterator[slice]:
         start, length = 0, self.shape[transposed]
         while start < length:
             limit = length if self.in_memory else self.slab_end(start, transposed)
             span = slice(start, min(limit, start + max_rows))
-            yield start, self.read(slice(None), span).T if transposed else self.read(span)
+            yield span
             start = span.stop
+
+    def _slab(self, span: slice, transposed: bool) -> tuple[int, Slab]:
+        return span.start, self.read(slice(None), span).T if transposed else self.read(span)
 
     def sample_rows(self) -> slice:
         """A few rows that are cheap to read, from which to guess the mean."""

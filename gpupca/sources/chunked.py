@@ -45,19 +45,15 @@ class ChunkedSource(Source):
 
     def _bands(self, transposed: bool) -> Iterator[tuple[int, Slab]]:
         """Decoding can take longer than the pass, so the next bands are read meanwhile."""
-
-        def read(span: slice) -> tuple[int, Slab]:
-            return span.start, self.read(slice(None), span).T if transposed else self.read(span)
-
-        length, start = self.shape[transposed], 0
-        if self.slab_end(0, transposed) >= length:
-            yield read(slice(0, length))
+        spans = list(self._spans(self.shape[transposed], transposed))
+        if len(spans) == 1:
+            yield self._slab(spans[0], transposed)
             return
         coming: deque[Future[tuple[int, Slab]]] = deque()
         with ThreadPoolExecutor(READ_AHEAD, "gpupca-read") as pool:
-            while start < length or coming:
-                while start < length and len(coming) < READ_AHEAD:
-                    stop = min(length, self.slab_end(start, transposed))
-                    coming.append(pool.submit(read, slice(start, stop)))
-                    start = stop
+            for span in spans:
+                coming.append(pool.submit(self._slab, span, transposed))
+                if len(coming) == READ_AHEAD:
+                    yield coming.popleft().result()
+            while coming:
                 yield coming.popleft().result()

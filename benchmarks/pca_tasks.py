@@ -14,7 +14,7 @@ from benchmarks.data import host
 from benchmarks.peers import PEERS
 from benchmarks.reference import Reference, dense64
 from benchmarks.task import Call, Contender, Judge, Quality, Task
-from gpupca.solvers.promise import Promise
+from gpupca.linalg.promise import Promise
 
 JUDGED_ROWS = slice(0, 100)
 

@@ -9,7 +9,7 @@ import scipy.sparse.linalg
 
 from benchmarks.data import host, namespace, row_blocks
 from benchmarks.task import Quality
-from gpupca.solvers.promise import Promise
+from gpupca.linalg.promise import Promise
 
 
 def dense64(values: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.containers import contain
 from benchmarks.data import Data, generate, host
 from benchmarks.task import Call, Contender, Task
-from gpupca.dispatch import cuda_works
+from gpupca.backends.choice import cuda_works
 
 OURS = "gpupca"
 OURS_ON_CPU = "gpupca on the CPU"

@@ -29,7 +29,7 @@ __device__ inline Index thread_number() { return (Index)blockIdx.x * blockDim.x 
 // neighbours read the rest of each cache line; in column-major data the run itself does.
 constexpr int RUN = 16;
 
-// A slab of `rows` x `columns` with its centring, to be written as `height` x `pitch` with zeros
+// A chunk of `rows` x `columns` with its centring, to be written as `height` x `pitch` with zeros
 // around it. Strides count elements. `weights` may be null.
 #define BLOCK_PARAMETERS                                                                   \
   const Stored *__restrict__ values, Index row_stride, Index column_stride, Index rows,    \
@@ -39,7 +39,7 @@ constexpr int RUN = 16;
 #define BLOCK_ARGUMENTS \
   values, row_stride, column_stride, rows, columns, high, low, factor, weights, height, pitch, lanes
 
-// The run that starts at `at`, of which `count` cells lie in the slab.
+// The run that starts at `at`, of which `count` cells lie in the chunk.
 __device__ __forceinline__ void load_run(const Stored *__restrict__ values, Index at, Index stride,
                                          int count, Real (&cells)[RUN]) {
   struct alignas(16) Packet { Stored values[RUN]; };
@@ -54,7 +54,7 @@ __device__ __forceinline__ void load_run(const Stored *__restrict__ values, Inde
   }
 }
 
-// Call visit(k, cell, root weight) for each cell of a column's run. Outside the slab both are 0.
+// Call visit(k, cell, root weight) for each cell of a column's run. Outside the chunk both are 0.
 template <typename Visit>
 __device__ __forceinline__ void visit_run(BLOCK_PARAMETERS, Index first, Index column, Visit visit) {
   const auto visit_cells = [&](int count, const Real *roots) {

@@ -1,4 +1,4 @@
-// Centre, scale and weight a slab, and sum its columns and their squares.
+// Centre, scale and weight a chunk, and sum its columns and their squares.
 // `block` is height x pitch, `moments` is lanes x 2 x columns, and either may be null.
 // Unbounded, the compiler takes so many registers that too few threads run to fill the memory bus.
 extern "C" __global__ void __launch_bounds__(256, 2)

@@ -25,7 +25,7 @@ extern "C" __global__ void multiply(CSR_PARAMETERS, const double *__restrict__ v
 }
 
 // Add each feature's centred sum and squares to `moments` (2 x rows). The matrix is a transposed
-// slab, so a row is a feature. `weights` are root weights, or null. `live` samples have a weight
+// chunk, so a row is a feature. `weights` are root weights, or null. `live` samples have a weight
 // above zero, and together they weigh `weight`.
 extern "C" __global__ void feature_moments(CSR_PARAMETERS, const double *high, const double *low,
                                            const double *factor, const double *weights, Index live,

@@ -1,4 +1,4 @@
-// Centre a slab, sum it, and round it to float16 for the tensor cores, all in one read.
+// Centre a chunk, sum it, and round it to float16 for the tensor cores, all in one read.
 
 __device__ inline unsigned scramble(unsigned x) {
   x = (x ^ (x >> 16)) * 0x7feb352du;

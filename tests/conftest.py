@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpupca.dispatch import cuda_works
+from gpupca.backends.choice import cuda_works
 
 settings.register_profile(
     "seeded",

@@ -72,8 +72,8 @@ def test_weights_and_scaling(solver, center):
 def test_wide_data_takes_krylov_passes_once_its_rows_are_too_large_to_send(
     backend, dtype, decades, room, rows, solver, monkeypatch
 ):
-    monkeypatch.setattr("gpupca.cluster.fitting.LARGEST_SUMMARY", room)
-    monkeypatch.setattr("gpupca.cluster.fitting.ROWS_PER_VECTOR", rows)
+    monkeypatch.setattr("gpupca.pca.distributed.fitting.LARGEST_SUMMARY", room)
+    monkeypatch.setattr("gpupca.pca.distributed.fitting.ROWS_PER_VECTOR", rows)
     X = (cloud(90, np.logspace(0, -decades, 20), d=600) + 3).astype(dtype)
     model = PCA(12, backend=backend).fit(da.from_array(X, chunks=(30, -1)))
     assert model.plan_.solver == solver
@@ -151,7 +151,7 @@ def test_bad_arrays_are_refused():
         model.inverse_transform(da.ones((9, 3)))
 
 
-def test_other_work_reads_slabs():
+def test_other_work_reads_chunks():
     X = plain(600)
     lazy, y = da.from_array(X, chunks=200), X @ np.arange(12)
     np.testing.assert_allclose(PCR(12).fit(lazy, y).predict(lazy).compute(), y, atol=1e-9)
@@ -162,7 +162,7 @@ def test_other_work_reads_slabs():
 @pytest.mark.parametrize(
     "model",
     [PCA(3), PCA(3, svd_solver="arpack"), PCA(3, scale="robust"), IncrementalPCA(3)],
-    ids=["summary", "krylov", "slabs", "stream"],
+    ids=["summary", "krylov", "chunks", "stream"],
 )
 def test_workers_in_this_process_never_wait_for_their_caller(model):
     X, caller, held = plain(900), threading.get_ident(), []

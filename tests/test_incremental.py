@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpupca import PCA, IncrementalPCA, load, save
-from gpupca.fitting import streaming
+from gpupca.pca.streaming import stream as streaming
 from tests.reference import assert_promise, cloud, standardised
 
 

@@ -24,13 +24,13 @@ WIDE = ["i4", "u4", "i8", "u8", ">i4"]
 
 
 @pytest.fixture
-def small_slabs(monkeypatch):
-    monkeypatch.setattr(base, "SLAB_BYTES", 8000)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(base, "CHUNK_BYTES", 8000)
 
 
 @pytest.mark.parametrize("shape", [(120, 14), (18, 80)], ids=["tall", "wide"])
 @pytest.mark.parametrize("name", CONTAINERS)
-def test_containers(backend, name, shape, small_slabs, tmp_path):
+def test_containers(backend, name, shape, small_chunks, tmp_path):
     X = counts(*shape)
     given = CONTAINERS[name](X, tmp_path)
     model = PCA(3, scale=True, backend=backend)
@@ -45,7 +45,7 @@ def test_containers(backend, name, shape, small_slabs, tmp_path):
 @pytest.mark.parametrize("solver", ["full", "randomized"])
 @pytest.mark.parametrize("shape", [(120, 40), (42, 80)], ids=["tall", "wide"])
 @pytest.mark.parametrize("name", ["csr duplicates", "coo shuffled", "h5py chunks", "pandas mixed"])
-def test_other_solvers_with_weights(backend, name, shape, solver, small_slabs, tmp_path):
+def test_other_solvers_with_weights(backend, name, shape, solver, small_chunks, tmp_path):
     X, weights = counts(*shape), np.arange(shape[0]) % 4
     model = PCA(3, svd_solver=solver, backend=backend)
     model.fit(CONTAINERS[name](X, tmp_path), sample_weight=weights)
@@ -143,7 +143,7 @@ def test_tensors_give_tensors(backend):
 
 
 @pytest.mark.parametrize("name", ["memmap", "csc", "zarr"])
-def test_scores_go_to_a_memmap(backend, name, small_slabs, tmp_path):
+def test_scores_go_to_a_memmap(backend, name, small_chunks, tmp_path):
     X = counts(300, 14)
     given = CONTAINERS[name](X, tmp_path)
     model = PCA(3, backend=backend).fit(given)
@@ -191,7 +191,7 @@ def test_bad_weights_are_refused(weight):
         ("auto", False, 0, False),
     ],
 )
-def test_progress(backend, setting, terminal, delay, shown, small_slabs, capsys, monkeypatch):
+def test_progress(backend, setting, terminal, delay, shown, small_chunks, capsys, monkeypatch):
     monkeypatch.setattr(progress, "AUTO_DELAY_SECONDS", delay)
     monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     PCA(2, backend=backend, progress=setting).fit(counts(300, 14).astype(">f8"))
@@ -212,7 +212,7 @@ class Interrupting(DenseSource):
         return super().read(*where)
 
 
-def test_ctrl_c_stops_the_pass_and_the_last_fit_stands(backend, small_slabs):
+def test_ctrl_c_stops_the_pass_and_the_last_fit_stands(backend, small_chunks):
     X = counts(60, 12)
     model = PCA(2, backend=backend).fit(X)
     source, threads = Interrupting(counts(5000, 20).astype(">f8")), threadpool_info()
@@ -244,7 +244,7 @@ def peak_bytes(X):
     ["memmap", "byte-swapped", "torch bfloat16", "h5py", "pandas mixed", "csr", "csc", "coo"],
 )
 def test_memory_does_not_grow_with_the_rows(name, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(base, "SLAB_BYTES", 2 << 20)
+    monkeypatch.setattr(base, "CHUNK_BYTES", 2 << 20)
     monkeypatch.setattr("gpupca.backends.cpu.choices.HELD_BYTES", 8 << 20)
     X = np.tile(counts(1000, 32), (500, 1))
     few, many = (CONTAINERS[name](rows, tmp_path_factory.mktemp("X")) for rows in (X[:70_000], X))

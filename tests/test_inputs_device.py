@@ -22,7 +22,7 @@ pytestmark = [
 
 @pytest.fixture
 def cupy(backend, monkeypatch):
-    monkeypatch.setattr(device_sparse, "SLAB_VALUES", 200)
+    monkeypatch.setattr(device_sparse, "CHUNK_VALUES", 200)
     monkeypatch.setattr(device_sparse, "SCAN_VALUES", 300)
     importlib.import_module("cupyx.scipy.sparse")
     return importlib.import_module("cupy")
@@ -79,8 +79,8 @@ def test_row_subsets(cupy, layout):
     X[20:40] = 0
     subset = RowSubset(as_source(on_device(X, layout)), picked)
     for transposed, want in [(False, X[picked]), (True, X[picked].T)]:
-        slabs = [CudaBackend().to_host(slab) for _, slab in subset.slabs(9, transposed)]
-        np.testing.assert_array_equal(np.concatenate(slabs), want)
+        chunks = [CudaBackend().to_host(chunk) for _, chunk in subset.chunks(9, transposed)]
+        np.testing.assert_array_equal(np.concatenate(chunks), want)
 
 
 def test_weights_on_the_device(cupy):

@@ -18,8 +18,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from gpupca import KernelPCA
 from gpupca.backends.base import Backend, Hardware
 from gpupca.backends.cpu import CpuBackend
-from gpupca.planning.kernel import kernel_route
-from gpupca.solvers.kernel_pca import preimage
+from gpupca.variants.kernel import preimage
+from gpupca.variants.kernel.plan import kernel_route
 from tests.reference import cloud
 
 KERNELS = {
@@ -296,7 +296,7 @@ def test_nystrom_is_exact_within_its_landmarks(backend, dtype, d, gamma):
 def test_nystrom_is_the_same_when_its_kernel_is_made_twice(backend, monkeypatch):
     X, model = rows(3000, 20), KernelPCA(4, kernel="rbf", n_landmarks=80, backend=backend)
     want, passes = model.fit_transform(X), model.plan_.passes
-    monkeypatch.setattr("gpupca.solvers.kernel_pca.landmarks.held_bytes", lambda *_: 0)
+    monkeypatch.setattr("gpupca.variants.kernel.landmarks.held_bytes", lambda *_: 0)
     assert_same_scores(model.fit_transform(X), want, 1e-10)
     assert (passes, model.plan_.passes) == (1, 2)
 

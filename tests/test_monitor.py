@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpupca
 from gpupca import PCA, Monitor
-from gpupca.solvers.control_limits import sample_limit
+from gpupca.variants.monitor.limits import sample_limit
 from tests.containers import counts, needs_torch
 from tests.reference import cloud
 

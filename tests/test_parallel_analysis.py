@@ -3,7 +3,7 @@ import pytest
 
 from gpupca import PCA
 from gpupca.backends.cpu import CpuBackend
-from gpupca.solvers.parallel_analysis import (
+from gpupca.pca.parallel_analysis import (
     asymptotic_thresholds,
     horn_count,
     simulated_thresholds,

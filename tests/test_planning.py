@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-from gpupca import PCA, dispatch
+from gpupca import PCA
+from gpupca.backends import choice
 from gpupca.backends.base import Hardware
-from gpupca.planning.pca import Workload, routes
-from gpupca.solvers import krylov
-from gpupca.solvers.promise import DOUBLE, SINGLE
+from gpupca.linalg import krylov
+from gpupca.linalg.promise import DOUBLE, SINGLE
+from gpupca.pca.plan import Workload, routes
 from gpupca.sources import as_source
 from tests.conftest import HAS_GPU
 from tests.reference import assert_promise, cloud
@@ -102,14 +103,14 @@ def test_krylov_warns_when_it_stops_short(monkeypatch):
 
 def test_small_input_never_asks_for_cuda(monkeypatch):
     monkeypatch.delenv("GPUPCA_BACKEND", raising=False)
-    monkeypatch.setattr(dispatch, "cuda_works", lambda _: pytest.fail("CUDA was woken"))
+    monkeypatch.setattr(choice, "cuda_works", lambda _: pytest.fail("CUDA was woken"))
     assert PCA().fit(np.eye(200)).plan_.backend == "cpu"
 
 
 def test_the_environment_says_what_auto_means(backend, monkeypatch):
     monkeypatch.setenv("GPUPCA_BACKEND", backend)
-    assert dispatch.choose_backend("auto", as_source(np.eye(3)), 0).name == backend
-    assert dispatch.choose_backend("cpu", as_source(np.eye(3)), 0).name == "cpu"
+    assert choice.choose_backend("auto", as_source(np.eye(3)), 0).name == backend
+    assert choice.choose_backend("cpu", as_source(np.eye(3)), 0).name == "cpu"
 
 
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")

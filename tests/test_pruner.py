@@ -7,7 +7,7 @@ import scipy.sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpupca import CorrelationPruner
-from gpupca.solvers import pruning
+from gpupca.variants.pruner import twins as pruning
 from tests.containers import counts, hdf5, needs_torch
 
 

@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse
 
 from gpupca import PCA
-from gpupca.dispatch import choose_backend
-from gpupca.solvers import quantiles
+from gpupca.backends.choice import choose_backend
+from gpupca.linalg import quantiles
 from gpupca.sources import as_source
 
 LEVELS = (0.0, 0.25, 0.5, 0.75, 1.0)

@@ -21,22 +21,24 @@ from tests.containers import CONTAINERS, SPARSE, counts, needs_torch
 pytestmark = pytest.mark.filterwarnings("ignore:.*([Ss]parse|DIA|matrix subclass)")
 
 
-@pytest.fixture(params=[1500, base.SLAB_BYTES], ids=["many slabs", "one slab"])
-def slab_bytes(request, monkeypatch):
-    monkeypatch.setattr(base, "SLAB_BYTES", request.param)
+@pytest.fixture(params=[1500, base.CHUNK_BYTES], ids=["many chunks", "one chunk"])
+def chunk_bytes(request, monkeypatch):
+    monkeypatch.setattr(base, "CHUNK_BYTES", request.param)
     monkeypatch.setattr(sorted_runs, "_PIECE", 64)
     return request.param
 
 
-def values(source, slab):
-    assert slab.dtype == source.dtype
+def values(source, chunk):
+    assert chunk.dtype == source.dtype
     if source.stored is None:
-        assert type(slab) is np.ndarray
-        return slab.astype(float)
-    assert slab.format == "csr"
-    assert slab.indices.dtype == slab.indptr.dtype
-    assert sparse.csr_array((slab.data, slab.indices, slab.indptr), slab.shape).has_canonical_format
-    return slab.toarray()
+        assert type(chunk) is np.ndarray
+        return chunk.astype(float)
+    assert chunk.format == "csr"
+    assert chunk.indices.dtype == chunk.indptr.dtype
+    assert sparse.csr_array(
+        (chunk.data, chunk.indices, chunk.indptr), chunk.shape
+    ).has_canonical_format
+    return chunk.toarray()
 
 
 def assert_reads(source, X):
@@ -44,11 +46,11 @@ def assert_reads(source, X):
     for transposed, want in [(False, X), (True, X.T)]:
         for max_rows in (5, 10**9):
             reached = 0
-            for start, slab in source.slabs(max_rows, transposed):
+            for start, chunk in source.chunks(max_rows, transposed):
                 assert start == reached
-                assert 0 < slab.shape[0] <= max_rows
-                reached += slab.shape[0]
-                np.testing.assert_array_equal(values(source, slab), want[start:reached])
+                assert 0 < chunk.shape[0] <= max_rows
+                reached += chunk.shape[0]
+                np.testing.assert_array_equal(values(source, chunk), want[start:reached])
             assert reached == len(want)
     everything = slice(None)
     for rows in (everything, slice(3, 8), source.sample_rows()):
@@ -59,7 +61,7 @@ def assert_reads(source, X):
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
-def test_reads_and_row_subsets(name, slab_bytes, tmp_path):
+def test_reads_and_row_subsets(name, chunk_bytes, tmp_path):
     X = counts(60, 12)
     source = as_source(CONTAINERS[name](X, tmp_path))
     assert_reads(source, X)
@@ -69,25 +71,25 @@ def test_reads_and_row_subsets(name, slab_bytes, tmp_path):
 
 
 @pytest.mark.parametrize("name", SPARSE)
-def test_sparse_slabs_are_sized_by_their_values(name, monkeypatch):
-    monkeypatch.setattr(base, "SLAB_BYTES", 4000)
+def test_sparse_chunks_are_sized_by_their_values(name, monkeypatch):
+    monkeypatch.setattr(base, "CHUNK_BYTES", 4000)
     X = np.zeros((600, 12))
     X[-60:] = counts(60, 12) + 1
     source = as_source(CONTAINERS[name](X, None))
     for read in (source, RowSubset(source, np.arange(600)[::-1])):
-        sizes = [slab.nnz for _, slab in read.slabs(10**9)]
+        sizes = [chunk.nnz for _, chunk in read.chunks(10**9)]
         assert max(sizes) <= 100
         assert len(sizes) < 100
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia", "lil", "dok"])
-def test_sparse_without_values(layout, slab_bytes):
+def test_sparse_without_values(layout, chunk_bytes):
     X = np.zeros((50, 6))
     assert_reads(as_source(sparse.csr_array(X).asformat(layout)), X)
 
 
 @pytest.mark.parametrize("name", ["csr duplicates", "csc duplicates"])
-def test_duplicates_stay_in_the_input(name, slab_bytes):
+def test_duplicates_stay_in_the_input(name, chunk_bytes):
     X = CONTAINERS[name](counts(60, 12), None)
     before = [array.copy() for array in (X.data, X.indices, X.indptr)]
     assert_reads(as_source(X), counts(60, 12))
@@ -104,7 +106,7 @@ def test_values_stored_beyond_two_to_the_31():
     X.data[-4 * d :], X.indices[-4 * d :] = tail.ravel(), np.tile(np.arange(d), 4)
     source = as_source(X)
     assert source.stored > 2**31
-    assert source.slab_end(n - 4) == n
+    assert source.chunk_end(n - 4) == n
     assert source.read(slice(n - 4, n)).indptr.dtype == np.int32
     np.testing.assert_array_equal(source.read(slice(n - 4, n)).toarray(), tail)
     np.testing.assert_array_equal(source.take(np.array([n - 1, n - 4])).toarray(), tail[[3, 0]])
@@ -115,20 +117,20 @@ def test_values_stored_beyond_two_to_the_31():
 def test_sparse_indices_outside_the_shape(kind, index):
     X = kind(([1.0, 2.0], [0, index], [0, 1, 2]), (2, 2))
     with pytest.raises(ValueError, match="index outside 0 to 1"):
-        list(as_source(X).slabs(2))
+        list(as_source(X).chunks(2))
 
 
 def test_reads_end_on_the_edges_of_chunks(monkeypatch):
-    monkeypatch.setattr(base, "SLAB_BYTES", 25 * 12 * 8)
+    monkeypatch.setattr(base, "CHUNK_BYTES", 25 * 12 * 8)
     source = as_source(zarr.create_array({}, data=counts(65, 12), chunks=(10, 4)))
     reads, read = [], source.read
     source.read = lambda rows: reads.append((rows.start, rows.stop)) or read(rows)
-    assert len(list(source.slabs(3))) == 23
+    assert len(list(source.chunks(3))) == 23
     assert reads == [(0, 20), (20, 40), (40, 65)]
 
 
 @pytest.mark.parametrize("name", ["memmap", "matrix", "pandas", "dlpack", "torch", "csr"])
-def test_slabs_are_views(name, tmp_path):
+def test_chunks_are_views(name, tmp_path):
     source = as_source(CONTAINERS[name](counts(60, 12), tmp_path))
     first, second = (source.read(slice(5, 9)) for _ in range(2))
     if name == "csr":
@@ -146,7 +148,7 @@ def test_narrow_tensors(dtype):
     assert isinstance(source.wrap(np.ones((3, 2))), torch.Tensor)
 
 
-def test_masked_cells_read_as_nan(slab_bytes):
+def test_masked_cells_read_as_nan(chunk_bytes):
     X = np.ma.masked_equal(counts(60, 12).astype(np.int8), 3)
     want = X.astype(float).filled(np.nan)
     for masked in (X, list(X)):

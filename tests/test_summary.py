@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpupca.backends.cpu import CpuBackend
-from gpupca.solvers.summary import summarise
+from gpupca.pca.streaming.moments import summarise
 from gpupca.sources import as_source
 from tests.reference import cloud, standardised
 
@@ -39,7 +39,7 @@ def test_wide_rows_are_never_squared():
     assert of(cloud(300, np.ones(5), d=400)).matrix is None
 
 
-def test_a_first_slab_far_from_the_mean_costs_no_digits():
+def test_a_first_chunk_far_from_the_mean_costs_no_digits():
     X = cloud(3000, np.ones(4))
     X[0] += 1e6
     singular = np.linalg.svd(of(X).factor(CPU), compute_uv=False) / np.sqrt(len(X) - 1)

@@ -143,7 +143,7 @@ class Backend(ABC):
 
     @abstractmethod
     def to_host(self, array: Any) -> np.ndarray:
-        """A host or backend array, or a slab of any source, as a dense NumPy array."""
+        """A host or backend array, or a chunk of any source, as a dense NumPy array."""
 
     def keep(self, source: Source) -> Source:
         """The same values, for a caller that will read them more than once."""

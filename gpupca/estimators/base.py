@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpupca import progress
 from gpupca.backends.base import Backend
+from gpupca.backends.choice import choose_backend, resolve
 from gpupca.backends.cpu import CpuBackend
-from gpupca.dispatch import choose_backend, resolve
+from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
 from gpupca.estimators.parameters import check_choice
-from gpupca.planning.plan import UNCHECKED_BYTES, require_memory
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.solvers.model import LinearModel
+from gpupca.pca.model import LinearModel
 
 SHARED_ATTRIBUTES = (
     "components_",

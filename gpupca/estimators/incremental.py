@@ -13,10 +13,10 @@ from gpupca.backends.cpu import CpuBackend
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.locks import lock_of
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_selection
-from gpupca.fitting import streaming
+from gpupca.pca.streaming import stream
+from gpupca.pca.streaming.moments import Moments
+from gpupca.pca.streaming.solve import warn_of_blurred_whitening
 from gpupca.progress import Stage
-from gpupca.solvers.from_summary import warn_of_blurred_whitening
-from gpupca.solvers.summary import Summary
 from gpupca.sources.base import Source
 from gpupca.sources.batches import is_stream
 from gpupca.sources.dask import is_dask
@@ -149,8 +149,8 @@ class IncrementalPCA(LinearProjection):
             )
         settings = self._check_parameters(d)
         _check_continues(settings, other._settings, other._summary)
-        summary = self._summary if started else Summary.empty(d)
-        self._keep(settings, streaming.merged(self.backend, settings, summary, other._summary))
+        summary = self._summary if started else Moments.empty(d)
+        self._keep(settings, stream.merged(self.backend, settings, summary, other._summary))
         for name in ("n_features_in_", "feature_names_in_", "_labels"):
             if not started and name in other.__dict__:
                 setattr(self, name, getattr(other, name))
@@ -173,13 +173,13 @@ class IncrementalPCA(LinearProjection):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if "_summary" in state:
-            state["_summary"] = streaming.on_host(state["_summary"])
+            state["_summary"] = stream.on_host(state["_summary"])
             state["_results"] = dict(state["_results"])
         return state
 
     def _solve(self) -> dict[str, Any]:
         with self._progress("solve"):
-            found, plan = streaming.solve_stream(self.backend, self._settings, self._summary)
+            found, plan = stream.solve_stream(self.backend, self._settings, self._summary)
         if self.whiten and self._summary.matrix is not None:
             warn_of_blurred_whitening(found)
         holder = LinearProjection()
@@ -191,17 +191,17 @@ class IncrementalPCA(LinearProjection):
     def _add(self, source: Source, sample_weight: Any, batch_size: int | None = None) -> None:
         n, d = source.shape
         settings, weights = self._check_parameters(d), check_weights(sample_weight, n)
-        summary = self.__dict__.get("_summary") or Summary.empty(d)
-        for rows, batch in streaming.row_windows(source, batch_size or n):
+        summary = self.__dict__.get("_summary") or Moments.empty(d)
+        for rows, batch in stream.row_windows(source, batch_size or n):
             share = None if weights is None else weights[rows]
-            summary = streaming.add_batch(
+            summary = stream.add_batch(
                 self.backend, settings, summary, batch, share, keep=1 - float(self.forget)
             )
         self._keep(settings, summary)
 
-    def _keep(self, settings: streaming.StreamSettings, summary: Summary) -> None:
-        self._settings: streaming.StreamSettings
-        self._summary: Summary
+    def _keep(self, settings: stream.StreamSettings, summary: Moments) -> None:
+        self._settings: stream.StreamSettings
+        self._summary: Moments
         self._results: dict[str, Any]
         # A result that the user has assigned would otherwise hide every later one.
         for name in RESULTS & self.__dict__.keys():
@@ -216,7 +216,7 @@ class IncrementalPCA(LinearProjection):
         check_enough_rows(summary.count, np.array(summary.weight))
         check_selection(self._settings.n_components, (summary.count, self.n_features_in_))
 
-    def _check_parameters(self, d: int) -> streaming.StreamSettings:
+    def _check_parameters(self, d: int) -> stream.StreamSettings:
         for name in ("center", "scale", "whiten", "sketch"):
             check_choice(name, getattr(self, name), (True, False))
         if not (isinstance(self.forget, Real) and 0 <= float(self.forget) < 1):
@@ -232,7 +232,7 @@ class IncrementalPCA(LinearProjection):
         if self.sketch and not isinstance(selection, int):
             raise ValueError(f"sketch=True needs n_components as a count, not {selection!r}.")
         flags = map(bool, (self.center, self.scale, self.sketch))
-        settings = streaming.StreamSettings(selection, *flags)
+        settings = stream.StreamSettings(selection, *flags)
         if "_summary" in self.__dict__:
             _check_continues(settings, self._settings, self._summary)
         return settings
@@ -262,7 +262,7 @@ def _batches(X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _check_continues(
-    now: streaming.StreamSettings, before: streaming.StreamSettings, summary: Summary
+    now: stream.StreamSettings, before: stream.StreamSettings, summary: Moments
 ) -> None:
     if now.center != before.center:
         raise ValueError(

@@ -10,16 +10,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gpupca.backends.base import Backend
-from gpupca.cluster.lazy import map_rows
 from gpupca.estimators.base import Estimator
+from gpupca.estimators.lazy import map_rows
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
-from gpupca.fitting.kernel import KernelJob
-from gpupca.fitting.preimage import fit_preimage
-from gpupca.planning.kernel import ENTRY_COST
-from gpupca.solvers.kernel_pca.expansion import Expansion, store
-from gpupca.solvers.kernel_pca.functions import NAMED, KernelSettings
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.dask import DaskSource, is_dask
+from gpupca.variants.kernel.expansion import Expansion, store
+from gpupca.variants.kernel.fit import KernelJob
+from gpupca.variants.kernel.functions import NAMED, KernelSettings
+from gpupca.variants.kernel.inverse import fit_preimage
+from gpupca.variants.kernel.plan import ENTRY_COST
 
 INVERSE = ("X_transformed_fit_", "dual_coef_")
 

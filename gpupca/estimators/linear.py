@@ -8,17 +8,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpupca.backends.base import FLOAT64, Backend
 from gpupca.backends.cpu import CpuBackend
-from gpupca.cluster.lazy import map_rows, store_rows
+from gpupca.backends.memory import require_memory
 from gpupca.estimators.export import sklearn_equivalent
+from gpupca.estimators.lazy import map_rows, store_rows
 from gpupca.estimators.parameters import check_selection
 from gpupca.estimators.reconstruction import Reconstructing
 from gpupca.estimators.report import VarianceTable
-from gpupca.planning.plan import require_memory
-from gpupca.solvers import projection
-from gpupca.solvers.centring import centres_implicitly
-from gpupca.solvers.decomposition import Decomposition
-from gpupca.solvers.distances import log_likelihoods
-from gpupca.solvers.model import LinearModel, covariance_power
+from gpupca.linalg import projection
+from gpupca.linalg.centring import centres_implicitly
+from gpupca.linalg.distances import log_likelihoods
+from gpupca.pca.decomposition import Decomposition
+from gpupca.pca.model import LinearModel, covariance_power
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 from gpupca.sources.dask import DaskSource, is_dask

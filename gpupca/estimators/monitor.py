@@ -9,19 +9,19 @@ import numpy as np
 from sklearn.base import clone
 
 from gpupca.backends.base import FLOAT64, Backend
-from gpupca.dispatch import choose_backend
+from gpupca.backends.choice import choose_backend
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice
 from gpupca.estimators.trimmed_pca import TrimmedPCA
+from gpupca.linalg.distances import t2_and_spe
 from gpupca.progress import Stage
-from gpupca.solvers import control
-from gpupca.solvers.control import RowMeasure, Subspace
-from gpupca.solvers.control_limits import control_limits
-from gpupca.solvers.distances import t2_and_spe
-from gpupca.solvers.drift import Drift, Reference, measure_drift
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.views import RowSubset
+from gpupca.variants.monitor import control
+from gpupca.variants.monitor.control import RowMeasure, Subspace
+from gpupca.variants.monitor.drift import Drift, Reference, measure_drift
+from gpupca.variants.monitor.limits import control_limits
 
 FOLDS = 10
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpupca.solvers.selection import Selection
+from gpupca.pca.selection import Selection
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

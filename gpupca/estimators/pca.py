@@ -3,8 +3,7 @@
 from typing import Any, Self
 
 from gpupca.backends.base import Backend
-from gpupca.cluster.backend import ClusterBackend
-from gpupca.dispatch import resolve
+from gpupca.backends.choice import resolve
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import (
     check_choice,
@@ -12,9 +11,10 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
-from gpupca.fitting.pca import decompose
-from gpupca.planning.pca import SOLVERS, fit_multiply_adds
-from gpupca.solvers.from_summary import warn_of_blurred_whitening
+from gpupca.pca.distributed.backend import ClusterBackend
+from gpupca.pca.fit import decompose
+from gpupca.pca.plan import SOLVERS, fit_multiply_adds
+from gpupca.pca.streaming.solve import warn_of_blurred_whitening
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource
 from gpupca.sources.weights import check_weights

@@ -12,16 +12,16 @@ from sklearn.utils import check_array
 from gpupca.backends.base import FLOAT64, Backend
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_selection
-from gpupca.fitting.pca import decompose
-from gpupca.planning.pca import fit_multiply_adds
-from gpupca.solvers import projection
-from gpupca.solvers.decomposition import Decomposition
-from gpupca.solvers.pcr.cross_validation import cross_validate
-from gpupca.solvers.pcr.regression import Path, Samples, regress
-from gpupca.solvers.selection import Selection
+from gpupca.linalg import projection
+from gpupca.pca.decomposition import Decomposition
+from gpupca.pca.fit import decompose
+from gpupca.pca.plan import fit_multiply_adds
+from gpupca.pca.selection import Selection
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 from gpupca.sources.weights import check_weights, on_host
+from gpupca.variants.pcr.cross_validation import cross_validate
+from gpupca.variants.pcr.regression import Path, Samples, regress
 
 
 class _Regression(MultiOutputMixin, RegressorMixin, Estimator):

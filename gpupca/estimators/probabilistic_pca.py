@@ -6,6 +6,7 @@ from typing import Any, Self
 from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.backends.base import Backend
+from gpupca.backends.memory import require_memory
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import (
     check_choice,
@@ -14,11 +15,11 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
-from gpupca.planning.plan import Plan, require_memory
-from gpupca.solvers.probabilistic_pca import likelihood
-from gpupca.solvers.probabilistic_pca.incomplete_rows import IncompleteRows
+from gpupca.linalg.plan import Plan
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
+from gpupca.variants.probabilistic import likelihood
+from gpupca.variants.probabilistic.incomplete_rows import IncompleteRows
 
 
 class ProbabilisticPCA(LinearProjection):

@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import check_enough_rows
-from gpupca.solvers.pruning import find_twins
 from gpupca.sources.dask import is_dask
 from gpupca.sources.weights import check_weights
+from gpupca.variants.pruner.twins import find_twins
 
 
 class CorrelationPruner(SelectorMixin, Estimator):

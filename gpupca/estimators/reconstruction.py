@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.cluster.lazy import map_rows
 from gpupca.estimators.base import Estimator
-from gpupca.solvers import projection
+from gpupca.estimators.lazy import map_rows
+from gpupca.linalg import projection
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.dask import DaskSource, is_dask
 

@@ -8,13 +8,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
+from gpupca.backends.memory import require_memory
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
-from gpupca.planning.plan import Plan, require_memory
-from gpupca.solvers.robust_pca import pursuit
-from gpupca.solvers.robust_pca.scores import project_robustly
+from gpupca.linalg.plan import Plan
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
+from gpupca.variants.robust import pursuit
+from gpupca.variants.robust.scores import project_robustly
 
 
 class RobustPCA(LinearProjection):

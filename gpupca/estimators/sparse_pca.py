@@ -8,19 +8,19 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from gpupca.cluster.lazy import map_rows
+from gpupca.estimators.lazy import map_rows
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
 from gpupca.estimators.reconstruction import Reconstructing
-from gpupca.fitting.sparse import open_scatter, sparse_plan
-from gpupca.solvers import projection
-from gpupca.solvers.centring import centres_implicitly
-from gpupca.solvers.scatter_operator import ScatterOperator
-from gpupca.solvers.sparse_pca import penalised
-from gpupca.solvers.sparse_pca.components import SparseFit, added_squares, ridge_axes, unit_rows
-from gpupca.solvers.sparse_pca.truncated import truncated_loadings
+from gpupca.linalg import projection
+from gpupca.linalg.centring import centres_implicitly
+from gpupca.linalg.scatter_operator import ScatterOperator
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 from gpupca.sources.dask import is_dask
+from gpupca.variants.sparse import penalised
+from gpupca.variants.sparse.components import SparseFit, added_squares, ridge_axes, unit_rows
+from gpupca.variants.sparse.plan import open_scatter, sparse_plan
+from gpupca.variants.sparse.truncated import truncated_loadings
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):

@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpupca.backends.memory import require_memory
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
-from gpupca.fitting.pca import decompose
-from gpupca.planning.pca import fit_multiply_adds
-from gpupca.planning.plan import require_memory
-from gpupca.solvers.decomposition import Decomposition
-from gpupca.solvers.trimmed_pca import trimming
+from gpupca.pca.decomposition import Decomposition
+from gpupca.pca.fit import decompose
+from gpupca.pca.plan import fit_multiply_adds
 from gpupca.sources.dask import DaskSource
 from gpupca.sources.views import RowSubset
+from gpupca.variants.trimmed import trimming
 
 
 class TrimmedPCA(LinearProjection):

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpupca.pca.selection import count_for_fraction
 from gpupca.plot.common import ACCENT, axes_or_new
-from gpupca.solvers.selection import count_for_fraction
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

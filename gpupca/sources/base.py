@@ -9,10 +9,10 @@ import numpy as np
 
 # A 2-D piece of a source, in the source's dtype and on its device: a dense array with any
 # strides, or a CSR matrix with sorted indices and no duplicates. Never written to.
-Slab = Any
+Chunk = Any
 
-# The most that a source allocates for one slab. A view of the user's memory may be larger.
-SLAB_BYTES = 48 << 20
+# The most that a source allocates for one chunk. A view of the user's memory may be larger.
+CHUNK_BYTES = 48 << 20
 SAMPLE_ROWS = 256
 
 
@@ -23,7 +23,7 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 
 
 class Source(ABC):
-    """A matrix of real numbers that can be read many times, a slab at a time.
+    """A matrix of real numbers that can be read many times, a chunk at a time.
 
     Building one checks the container, shape and type, and reads no values. NaN and infinity
     are found by the passes, which read every value anyway.
@@ -35,7 +35,7 @@ class Source(ABC):
     stored: int | None = None  # the count of stored values, if sparse
     by_columns: bool = False  # sparse, and its columns are far quicker to read than its rows
     labels: tuple[Hashable, ...] | None = None  # a frame's column labels
-    in_memory: bool = False  # dense slabs are views, so reading any rows is free
+    in_memory: bool = False  # dense chunks are views, so reading any rows is free
 
     @property
     def may_wait(self) -> bool:
@@ -43,60 +43,60 @@ class Source(ABC):
         return not self.in_memory
 
     @abstractmethod
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         """The given rows and columns. Only sources in memory are asked for steps above 1."""
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         """The rows at `indices`, which is not empty and may have any order, and repeats."""
         wanted, order = np.unique(indices, return_inverse=True)
         parts, done = [], 0
         while done < len(wanted):
             first = int(wanted[done])
-            stop = int(np.searchsorted(wanted, self.slab_end(first)))
+            stop = int(np.searchsorted(wanted, self.chunk_end(first)))
             window = self.read(slice(first, int(wanted[stop - 1]) + 1), columns)
             parts.append(window[wanted[done:stop] - first])
             done = stop
         rows = parts[0] if len(parts) == 1 else self._stack(parts)
         return rows if np.array_equal(wanted, indices) else rows[order]
 
-    def _stack(self, slabs: list[Slab]) -> Slab:
+    def _stack(self, chunks: list[Chunk]) -> Chunk:
         if self.stored is None:
-            return np.concatenate(slabs)  # NumPy hands CuPy's arrays to CuPy
+            return np.concatenate(chunks)  # NumPy hands CuPy's arrays to CuPy
         library = sys.modules["scipy.sparse" if self.device is None else "cupyx.scipy.sparse"]
-        return library.vstack(slabs, format="csr")
+        return library.vstack(chunks, format="csr")
 
-    def slab_end(self, start: int, transposed: bool = False) -> int:
-        """Where the longest read within SLAB_BYTES ends, if it begins at row `start`."""
+    def chunk_end(self, start: int, transposed: bool = False) -> int:
+        """Where the longest read within CHUNK_BYTES ends, if it begins at row `start`."""
         length, width = self.shape[::-1] if transposed else self.shape
-        return min(length, start + max(1, SLAB_BYTES // (width * self.dtype.itemsize)))
+        return min(length, start + max(1, CHUNK_BYTES // (width * self.dtype.itemsize)))
 
-    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
-        """The matrix or its transpose from top to bottom, as (first row, slab) pairs."""
+    def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
+        """The matrix or its transpose from top to bottom, as (first row, chunk) pairs."""
         for span in self._spans(max_rows, transposed):
-            yield self._slab(span, transposed)
+            yield self._chunk(span, transposed)
 
     def _spans(self, max_rows: int, transposed: bool) -> Iterator[slice]:
         start, length = 0, self.shape[transposed]
         while start < length:
-            limit = length if self.in_memory else self.slab_end(start, transposed)
+            limit = length if self.in_memory else self.chunk_end(start, transposed)
             span = slice(start, min(limit, start + max_rows))
             yield span
             start = span.stop
 
-    def _slab(self, span: slice, transposed: bool) -> tuple[int, Slab]:
+    def _chunk(self, span: slice, transposed: bool) -> tuple[int, Chunk]:
         if not transposed:
             return span.start, self.read(span)
-        slab = self.read(slice(None), span).T
-        return span.start, slab if self.stored is None else slab.tocsr()
+        chunk = self.read(slice(None), span).T
+        return span.start, chunk if self.stored is None else chunk.tocsr()
 
     def for_products(self) -> "Source":
-        """The same matrix, whose sparse slabs may be unsorted and repeat a cell."""
+        """The same matrix, whose sparse chunks may be unsorted and repeat a cell."""
         return self
 
     def sample_rows(self) -> slice:
         """A few rows that are cheap to read, from which to guess the mean."""
         n, d = self.shape
-        count = min(n // 32 + 8, n, SAMPLE_ROWS, max(1, SLAB_BYTES // (32 * d)))
+        count = min(n // 32 + 8, n, SAMPLE_ROWS, max(1, CHUNK_BYTES // (32 * d)))
         return slice(0, n, -(-n // count)) if self.in_memory else slice(0, count)
 
     def wrap(self, result: Any) -> Any:

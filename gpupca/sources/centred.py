@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpupca.progress import Stage
-from gpupca.sources.base import Slab, Source
+from gpupca.sources.base import Chunk, Source
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Centred:
         low = origin - high if self.offset is None else (origin - high) + self.offset
         return high, low.astype(dtype)
 
-    def slabs(self, max_rows: int) -> Iterator[tuple[int, Slab]]:
-        """One pass over the raw values. Progress shows, and Ctrl-C lands, between slabs."""
+    def chunks(self, max_rows: int) -> Iterator[tuple[int, Chunk]]:
+        """One pass over the raw values. Progress shows, and Ctrl-C lands, between chunks."""
         stage = Stage("reading", self.shape[0])
-        for start, slab in self.source.slabs(max_rows, self.transposed):
-            yield start, slab
-            stage.reach(start + slab.shape[0])
+        for start, chunk in self.source.chunks(max_rows, self.transposed):
+            yield start, chunk
+            stage.reach(start + chunk.shape[0])

@@ -38,7 +38,7 @@ def check_shape(shape: Sequence[int]) -> tuple[int, int]:
     return n, d
 
 
-def slab_dtype(dtype: np.dtype) -> np.dtype:
+def chunk_dtype(dtype: np.dtype) -> np.dtype:
     """The native type in which values stored as `dtype` reach the backends."""
     if dtype.kind == "c":
         raise ValueError(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpupca.sources.base import Slab, Source
-from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.base import Chunk, Source
+from gpupca.sources.checks import check_shape, chunk_dtype
 from gpupca.sources.frames import frame_source
 
 
@@ -35,7 +35,7 @@ class DaskSource(Source):
             if X.ndim == 2 and np.isnan(X.shape[1]):
                 raise ValueError("X has an unknown column count. Call X.compute_chunk_sizes().")
             check_shape([1 if np.isnan(size) else size for size in X.shape])
-            self.dtype = slab_dtype(X.dtype)
+            self.dtype = chunk_dtype(X.dtype)
             self.example = np.zeros((1, X.shape[1]), self.dtype)
         if X.numblocks[1] > 1:
             X = X.rechunk({1: -1} if np.isnan(X.shape[0]) else {0: "auto", 1: -1})
@@ -51,7 +51,7 @@ class DaskSource(Source):
     def shape(self) -> tuple[int, int]:  # type: ignore[override]
         return check_shape(self.sized.shape)
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         lazy = self.sized[rows, columns]
         return lazy.map_blocks(_dense_on_host, self.dtype, meta=np.empty((0, 0))).compute()
 

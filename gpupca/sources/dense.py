@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import Slab, Source
-from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.base import Chunk, Source
+from gpupca.sources.checks import check_shape, chunk_dtype
 
 _PLAIN = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
 
@@ -19,10 +19,10 @@ def as_cupy(result: Any, device: int) -> Any:
 
 
 class DenseSource(Source):
-    """Slabs are views, unless the values need converting, which is done a slab at a time."""
+    """Chunks are views, unless the values need converting, which is done a chunk at a time."""
 
     def __init__(self, array: Any) -> None:
-        self.dtype = array.dtype if array.dtype in _PLAIN else slab_dtype(array.dtype)
+        self.dtype = array.dtype if array.dtype in _PLAIN else chunk_dtype(array.dtype)
         self.shape = check_shape(array.shape)
         self.in_memory = self.dtype == array.dtype
         if isinstance(array, np.ndarray):
@@ -31,13 +31,13 @@ class DenseSource(Source):
         else:
             self.array, self.device = array, array.device.id
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         return self._select(rows, columns)
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         return self._select(indices, columns)
 
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Slab:
+    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
         values = self.array[rows, columns]
         if self.in_memory:
             return values

@@ -1,16 +1,16 @@
-"""CSR, CSC and COO matrices on a CUDA device, as CuPy CSR slabs."""
+"""CSR, CSC and COO matrices on a CUDA device, as CuPy CSR chunks."""
 
 import sys
 from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import Slab, working_dtype
-from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.base import Chunk, working_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype
 from gpupca.sources.dense import as_cupy
 from gpupca.sources.sparse import SparseRows, end_within
 
-SLAB_VALUES = 1 << 24
+CHUNK_VALUES = 1 << 24
 SCAN_VALUES = 1 << 27
 
 
@@ -23,7 +23,7 @@ class DeviceSparse(SparseRows):
     device: int
 
     def __init__(self, matrix: Any, device: int) -> None:
-        self.dtype = working_dtype(slab_dtype(matrix.dtype))  # cuSPARSE has only floats
+        self.dtype = working_dtype(chunk_dtype(matrix.dtype))  # cuSPARSE has only floats
         self.shape = check_shape(matrix.shape)
         if matrix.format not in ("csr", "csc", "coo"):
             raise TypeError(
@@ -60,10 +60,10 @@ class DeviceSparse(SparseRows):
                 self._offsets[transposed] = counts.cumsum()
         return self._offsets[transposed]
 
-    def slab_end(self, start: int, transposed: bool = False) -> int:
-        return end_within(self._stored_before(transposed), start, SLAB_VALUES)
+    def chunk_end(self, start: int, transposed: bool = False) -> int:
+        return end_within(self._stored_before(transposed), start, CHUNK_VALUES)
 
-    def _rows(self, start: int, stop: int, transposed: bool) -> Slab:
+    def _rows(self, start: int, stop: int, transposed: bool) -> Chunk:
         xp, library = self._xp, sys.modules["cupyx.scipy.sparse"]
         shape, data = (stop - start, self.shape[not transposed]), self._array("data")
         first, last = map(int, self._stored_before(transposed)[[start, stop]])
@@ -72,11 +72,11 @@ class DeviceSparse(SparseRows):
         if self._lies_together(transposed):
             indptr = self._array("indptr")[start : stop + 1] - first
             values = data[first:last].astype(self.dtype, copy=False)
-            slab = library.csr_matrix((values, self._array("indices")[first:last], indptr), shape)
-            if not slab.has_canonical_format:
-                slab = slab.copy()  # the arrays are the user's
-                slab.sum_duplicates()
-            return slab
+            chunk = library.csr_matrix((values, self._array("indices")[first:last], indptr), shape)
+            if not chunk.has_canonical_format:
+                chunk = chunk.copy()  # the arrays are the user's
+                chunk.sum_duplicates()
+            return chunk
         keys, parts = self._row_of_each_value(transposed), []
         for offset in range(0, self.stored, SCAN_VALUES):
             piece = keys[offset : offset + SCAN_VALUES]

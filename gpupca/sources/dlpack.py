@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import Slab, Source
-from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.base import Chunk, Source
+from gpupca.sources.checks import check_shape, chunk_dtype
 from gpupca.sources.dense import DenseSource
 
 _HOST = {1, 3}  # DLPack's codes for ordinary and for pinned memory
@@ -26,22 +26,22 @@ def dlpack_source(array: Any) -> Source:
 
 
 class ForeignCudaArray(Source):
-    """Slabs are the library's own slices. They are kept small, since slicing may copy."""
+    """Chunks are the library's own slices. They are kept small, since slicing may copy."""
 
     def __init__(self, array: Any, device: int) -> None:
         self.array, self.device = array, int(device)
-        self.dtype = slab_dtype(np.dtype(array.dtype))
+        self.dtype = chunk_dtype(np.dtype(array.dtype))
         self.shape = check_shape(array.shape)
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         return self._select(rows, columns)
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         return self._select(indices, columns)
 
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Slab:
-        slab = self.array[rows, columns]
-        return slab if slab.dtype == self.dtype else slab.astype(self.dtype)
+    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
+        chunk = self.array[rows, columns]
+        return chunk if chunk.dtype == self.dtype else chunk.astype(self.dtype)
 
     def wrap(self, result: Any) -> Any:
         return result if isinstance(result, np.ndarray) else result.get()

@@ -8,8 +8,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpupca.sources.base import Slab, Source, working_dtype
-from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.base import Chunk, Source, working_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype
 from gpupca.sources.dense import DenseSource
 
 _NAMES_SHOWN = 8
@@ -18,14 +18,14 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def frame_source(native: Any) -> Source:
-    """A view of the frame's memory if that is one array, else a source that gathers slabs."""
+    """A view of the frame's memory if that is one array, else a source that gathers chunks."""
     source = PandasSource(native) if nw.dependencies.is_pandas_dataframe(native) else None
     gathering = source or NarwhalsSource(nw.from_native(native, eager_only=True))
     array = gathering.view()
     if array is None:
-        if gathering.slab_end(0) < gathering.shape[0]:
+        if gathering.chunk_end(0) < gathering.shape[0]:
             return gathering
-        array = gathering.read(slice(None))  # one slab, gathered once and not for each pass
+        array = gathering.read(slice(None))  # one chunk, gathered once and not for each pass
     dense = DenseSource(array)
     dense.labels = gathering.labels
     return dense
@@ -42,7 +42,7 @@ def _common_dtype(labels: Sequence[Hashable], dtypes: Sequence[np.dtype | None])
             f"X must hold numbers, but these columns hold strings or other values: {names}. "
             "Drop or encode them."
         )
-    kinds = {slab_dtype(dtype) for dtype in set(dtypes) if dtype is not None}
+    kinds = {chunk_dtype(dtype) for dtype in set(dtypes) if dtype is not None}
     return kinds.pop() if len(kinds) == 1 else np.result_type(*map(working_dtype, kinds))
 
 
@@ -81,22 +81,22 @@ class PandasSource(Source):
             self.frame.to_numpy() if np.may_share_memory(row.to_numpy(), row.to_numpy()) else None
         )
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         return self._select(rows, columns)
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         return self._select(indices, columns)
 
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Slab:
+    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
         part = self.frame.iloc[:, columns].iloc[rows]
         if self.plain:
             return part.to_numpy(self.dtype)
-        slab = np.empty(part.shape, self.dtype, order="F")
+        chunk = np.empty(part.shape, self.dtype, order="F")
         for index, (_, column) in enumerate(part.items()):
             if column.dtype == "category":  # its to_numpy cannot put NaN among integers
                 column = column.astype(self.dtype)
-            slab[:, index] = column.to_numpy(self.dtype, na_value=np.nan)
-        return slab
+            chunk[:, index] = column.to_numpy(self.dtype, na_value=np.nan)
+        return chunk
 
 
 class NarwhalsSource(Source):
@@ -124,13 +124,13 @@ class NarwhalsSource(Source):
                 return self.frame.to_native().to_numpy(allow_copy=False)
         return None
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         return self._as_array(self.frame[rows, columns])
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         return self._as_array(self.frame[:, columns][indices])
 
-    def _as_array(self, part: nw.DataFrame) -> Slab:
+    def _as_array(self, part: nw.DataFrame) -> Chunk:
         if not self.uniform:
             part = part.select(nw.all().cast(nw.Float64 if self.dtype == _FLOAT64 else nw.Float32))
         return np.asarray(part.to_numpy(), self.dtype)

@@ -15,7 +15,7 @@ def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
 class SortedRuns:
     """Finds the keys within a range by bisecting every ascending run of `keys` at once.
 
-    A scan for each slab would take time quadratic in the rows. The row indices of a CSC matrix,
+    A scan for each chunk would take time quadratic in the rows. The row indices of a CSC matrix,
     or of a COO matrix in either order, form at most `lines` runs and are searched in place. Keys
     in no order are cut into pieces, each with its sorting order: two bytes a key.
     """
@@ -52,7 +52,7 @@ class SortedRuns:
             for bit in reversed(range(int(sizes.max()).bit_length())):
                 probes = np.minimum(found + (1 << bit), self.stops)
                 found = np.where(self.keys[self._positions(probes - 1)] < key, probes, found)
-            # A slab's edges are asked for again. The dict is replaced, as threads may share it.
+            # A chunk's edges are asked for again. The dict is replaced, as threads may share it.
             self._known = known = {**dict(list(known.items())[-2:]), key: found}
         return known[key]
 

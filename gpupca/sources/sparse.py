@@ -1,4 +1,4 @@
-"""SciPy's sparse matrices, of every format, as CSR slabs."""
+"""SciPy's sparse matrices, of every format, as CSR chunks."""
 
 import copy
 from abc import abstractmethod
@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources import base
-from gpupca.sources.base import Slab, Source, working_dtype
-from gpupca.sources.checks import check_shape, slab_dtype
+from gpupca.sources.base import Chunk, Source, working_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype
 from gpupca.sources.sparse_layouts import LAYOUTS, Along, Layout, csr_rows, csr_view
 
 
-def slab_values() -> int:
-    """The most values, and rows, in a sparse slab. Gathering one takes about 40 bytes."""
-    return max(1, base.SLAB_BYTES // 40)
+def chunk_values() -> int:
+    """The most values, and rows, in a sparse chunk. Gathering one takes about 40 bytes."""
+    return max(1, base.CHUNK_BYTES // 40)
 
 
 def end_within(stored_before: np.ndarray, start: int, budget: int) -> int:
@@ -25,14 +25,14 @@ def end_within(stored_before: np.ndarray, start: int, budget: int) -> int:
 
 
 class SparseRows(Source):
-    """A source that can give any range of its rows, or of its columns, as a CSR slab."""
+    """A source that can give any range of its rows, or of its columns, as a CSR chunk."""
 
     stored: int
 
     @abstractmethod
-    def _rows(self, start: int, stop: int, transposed: bool) -> Slab: ...
+    def _rows(self, start: int, stop: int, transposed: bool) -> Chunk: ...
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         n, d = self.shape
         (top, bottom, _), (left, right, _) = rows.indices(n), columns.indices(d)
         if right - left == d:
@@ -41,30 +41,30 @@ class SparseRows(Source):
             return self._rows(left, right, True).T.tocsr()
         return self._rows(top, bottom, False)[:, columns]
 
-    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
+    def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
         start = 0
         while start < self.shape[transposed]:
-            stop = min(start + max_rows, self.slab_end(start, transposed))
+            stop = min(start + max_rows, self.chunk_end(start, transposed))
             yield start, self._rows(start, stop, transposed)
             start = stop
 
     def sample_rows(self) -> slice:
-        return slice(0, min(super().sample_rows().stop, self.slab_end(0)))
+        return slice(0, min(super().sample_rows().stop, self.chunk_end(0)))
 
 
 class SparseSource(SparseRows):
-    """Slabs have 32-bit indices where those suffice, however many values the matrix stores."""
+    """Chunks have 32-bit indices where those suffice, however many values the matrix stores."""
 
     def __init__(self, matrix: Any) -> None:
-        self.dtype = slab_dtype(matrix.dtype)
+        self.dtype = chunk_dtype(matrix.dtype)
         if self.dtype.kind not in "biu":  # SciPy has no 16-bit floats
             self.dtype = working_dtype(self.dtype)
         self.shape = check_shape(matrix.shape)
         self.matrix, self.stored = matrix, int(matrix.nnz)
         self.by_columns = matrix.format == "csc"
         self._layouts: dict[bool, Layout] = {}
-        self._wholes: dict[tuple[bool, bool], Slab] = {}
-        self._tidy_places: set[tuple[bool, int, int]] = set()  # slabs that need no second check
+        self._wholes: dict[tuple[bool, bool], Chunk] = {}
+        self._tidy_places: set[tuple[bool, int, int]] = set()  # chunks that need no second check
         self._tidies = True
 
     @property
@@ -80,15 +80,15 @@ class SparseSource(SparseRows):
         loose._tidies = False
         return loose
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         layout = self._layout(False)
         if not isinstance(layout, Along):
             return super().take(indices, columns)
         rows = _tidied(self._viewed(layout.take(indices)))
         return rows if columns == slice(None) else rows[:, columns]
 
-    def slab_end(self, start: int, transposed: bool = False) -> int:
-        layout, budget = self._layout(transposed), slab_values()
+    def chunk_end(self, start: int, transposed: bool = False) -> int:
+        layout, budget = self._layout(transposed), chunk_values()
         # Begin from the mean density, and halve where the rows are fuller than that.
         height = (
             budget if self.stored <= budget else 7 * budget * layout.length // (8 * self.stored)
@@ -98,9 +98,9 @@ class SparseSource(SparseRows):
             height //= 2
         return start + height
 
-    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
-        # Gathering has a cost for each column, so it is done for many small slabs at once.
-        for start, band in super().slabs(self.shape[transposed], transposed):
+    def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
+        # Gathering has a cost for each column, so it is done for many small chunks at once.
+        for start, band in super().chunks(self.shape[transposed], transposed):
             height, width = band.shape
             if height <= max_rows:
                 yield start, band
@@ -119,26 +119,26 @@ class SparseSource(SparseRows):
             empty = np.zeros(0, self.dtype), np.zeros(0, np.int32), np.zeros(length + 1, np.int32)
             return Along(csr_view(*empty, width), False, self.dtype)
         layout = LAYOUTS[self.matrix.format][transposed](self.matrix, transposed, self.dtype)
-        if isinstance(layout, Along) or max(self.stored, layout.length) > slab_values():
+        if isinstance(layout, Along) or max(self.stored, layout.length) > chunk_values():
             return layout
-        # One slab holds it all, so any of its rows can then be viewed.
+        # One chunk holds it all, so any of its rows can then be viewed.
         return Along(_tidied(self._viewed(layout.read(0, layout.length))), False, self.dtype)
 
-    def _rows(self, start: int, stop: int, transposed: bool) -> Slab:
+    def _rows(self, start: int, stop: int, transposed: bool) -> Chunk:
         key, whole = (transposed, self._tidies), stop - start == self.shape[transposed]
         if whole and key in self._wholes:
             return self._wholes[key]
         place = transposed, start, stop
-        slab = self._viewed(self._layout(transposed).read(start, stop))
+        chunk = self._viewed(self._layout(transposed).read(start, stop))
         if self._tidies and place not in self._tidy_places:
-            if slab.has_canonical_format:
+            if chunk.has_canonical_format:
                 self._tidy_places.add(place)
-            slab = _tidied(slab)
-        if whole and self.stored <= slab_values():
-            self._wholes[key] = slab  # later passes need not check or sort it again
-        return slab
+            chunk = _tidied(chunk)
+        if whole and self.stored <= chunk_values():
+            self._wholes[key] = chunk  # later passes need not check or sort it again
+        return chunk
 
-    def _viewed(self, rows: Any) -> Slab:
+    def _viewed(self, rows: Any) -> Chunk:
         index = np.int32 if max(*rows.shape, rows.nnz) < 2**31 else np.int64
         return csr_view(
             np.require(rows.data, self.dtype, ["C", "A"]),
@@ -148,8 +148,8 @@ class SparseSource(SparseRows):
         )
 
 
-def _tidied(slab: Slab) -> Slab:
-    if not slab.has_canonical_format:
-        slab = slab.copy()  # the arrays may be the user's
-        slab.sum_duplicates()
-    return slab
+def _tidied(chunk: Chunk) -> Chunk:
+    if not chunk.has_canonical_format:
+        chunk = chunk.copy()  # the arrays may be the user's
+        chunk.sum_duplicates()
+    return chunk

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import Slab, Source
-from gpupca.sources.checks import check_shape, extended_type, slab_dtype
+from gpupca.sources.base import Chunk, Source
+from gpupca.sources.checks import check_shape, chunk_dtype, extended_type
 from gpupca.sources.dense import DenseSource
 from gpupca.sources.device_sparse import DeviceSparse
 from gpupca.sources.sparse import SparseSource
@@ -23,7 +23,7 @@ def tensor_source(tensor: Any) -> Source:
             "Convert X with torch.cat(X.unbind()), X.to_dense() or X.dequantize()."
         )
     check_shape(tensor.shape)
-    slab_dtype(_numpy_dtype(tensor))
+    chunk_dtype(_numpy_dtype(tensor))
     tensor = tensor.detach()
     if tensor.layout == torch.strided:
         tensor = tensor.resolve_neg()
@@ -58,7 +58,7 @@ def _numpy_view(tensor: Any) -> np.ndarray:
 def _sparse_view(tensor: Any) -> SimpleNamespace:
     """The tensor's own arrays under SciPy's names: NumPy views, or tensors if on a device."""
     layout = str(tensor.layout).rpartition("_")[2]
-    if layout == "coo":  # the public accessors refuse duplicates, which we sum slab by slab
+    if layout == "coo":  # the public accessors refuse duplicates, which we sum chunk by chunk
         parts = {"data": tensor._values(), "row": tensor._indices()[0], "col": tensor._indices()[1]}
     elif layout == "csc":
         parts = {
@@ -108,17 +108,17 @@ class CudaSparseTensor(_GivesTensors, DeviceSparse):
 
 
 class CudaTensor(_GivesTensors):
-    """Slabs are slices of the tensor. Taking them by DLPack orders them after torch's stream."""
+    """Chunks are slices of the tensor. Taking them by DLPack orders them after torch's stream."""
 
     def __init__(self, tensor: Any) -> None:
         self.tensor, self.shape, self.device = tensor, tuple(tensor.shape), tensor.device.index
-        self.dtype = slab_dtype(_numpy_dtype(tensor))
+        self.dtype = chunk_dtype(_numpy_dtype(tensor))
         self.in_memory = self.dtype == _numpy_dtype(tensor)
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         view = self.tensor[rows, columns]
         return view if self.in_memory else view.float()
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         rows = self.tensor[:, columns][sys.modules["torch"].tensor(np.array(indices))]
         return rows if self.in_memory else rows.float()

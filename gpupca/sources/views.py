@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import Slab, Source, working_dtype
+from gpupca.sources.base import Chunk, Source, working_dtype
 from gpupca.sources.checks import check_shape
 from gpupca.sources.dense import DenseSource
-from gpupca.sources.sparse import end_within, slab_values
+from gpupca.sources.sparse import chunk_values, end_within
 
 
 class RowSubset(Source):
@@ -34,32 +34,32 @@ class RowSubset(Source):
     @cached_property
     def _stored_before(self) -> np.ndarray:
         counts = np.empty(self.source.shape[0], np.int64)
-        for start, slab in self.source.slabs(len(counts)):
-            counts[start : start + slab.shape[0]] = np.diff(slab.indptr.tolist())
+        for start, chunk in self.source.chunks(len(counts)):
+            counts[start : start + chunk.shape[0]] = np.diff(chunk.indptr.tolist())
         return np.concatenate([[0], counts[self.indices].cumsum()])
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         indices = self.indices[rows]
         if self.source.in_memory and (np.diff(indices) == 1).all():
             return self.source.read(slice(int(indices[0]), int(indices[-1]) + 1), columns)
         return self.source.take(indices, columns)
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         return self.source.take(self.indices[indices], columns)
 
-    def slab_end(self, start: int, transposed: bool = False) -> int:
+    def chunk_end(self, start: int, transposed: bool = False) -> int:
         if self.stored is None:
-            return super().slab_end(start, transposed)
+            return super().chunk_end(start, transposed)
         if transposed:
-            return self.source.slab_end(start, transposed)
-        return end_within(self._stored_before, start, slab_values())
+            return self.source.chunk_end(start, transposed)
+        return end_within(self._stored_before, start, chunk_values())
 
-    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
+    def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
         if self.stored is None or not transposed:
-            yield from super().slabs(max_rows, transposed)
+            yield from super().chunks(max_rows, transposed)
             return
-        for start, slab in self.source.slabs(max_rows, transposed):
-            picked = slab[:, self.indices]
+        for start, chunk in self.source.chunks(max_rows, transposed):
+            picked = chunk[:, self.indices]
             picked.sort_indices()
             yield start, picked
 
@@ -75,8 +75,8 @@ class MaskedAsNan(DenseSource):
         self.mask = np.ma.getmaskarray(array)
         self.dtype, self.in_memory = working_dtype(self.dtype), False
 
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Slab:
+    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
         values = self.array[rows, columns]
-        slab = np.full(values.shape, np.nan, self.dtype)
-        np.copyto(slab, values, casting="unsafe", where=~self.mask[rows, columns])
-        return slab
+        chunk = np.full(values.shape, np.nan, self.dtype)
+        np.copyto(chunk, values, casting="unsafe", where=~self.mask[rows, columns])
+        return chunk

@@ -13,14 +13,14 @@ from gpupca.estimators.pruner import CorrelationPruner
 from gpupca.estimators.robust_pca import RobustPCA
 from gpupca.estimators.sparse_pca import SparsePCA
 from gpupca.estimators.trimmed_pca import TrimmedPCA
-from gpupca.fitting.streaming import StreamSettings
-from gpupca.planning.plan import Plan
-from gpupca.solvers.control import Subspace
-from gpupca.solvers.drift import Reference
-from gpupca.solvers.kernel_pca.expansion import Expansion
-from gpupca.solvers.kernel_pca.functions import Anchor, KernelSettings
-from gpupca.solvers.model import LinearModel
-from gpupca.solvers.summary import Summary
+from gpupca.linalg.plan import Plan
+from gpupca.pca.model import LinearModel
+from gpupca.pca.streaming.moments import Moments
+from gpupca.pca.streaming.stream import StreamSettings
+from gpupca.variants.kernel.expansion import Expansion
+from gpupca.variants.kernel.functions import Anchor, KernelSettings
+from gpupca.variants.monitor.control import Subspace
+from gpupca.variants.monitor.drift import Reference
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,6 @@ STORED_CLASSES: dict[str, Any] = {
     "Plan": Plan,
     "StreamSettings": StreamSettings,
     "Subspace": Subspace,
-    "Summary": Summary,
+    "Summary": Moments,
     "UnsavedSplitter": UnsavedSplitter,
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.dispatch import cuda_works
+from gpupca.backends.choice import cuda_works
 from gpupca.estimators.base import Estimator
 from gpupca.storage.classes import STORED_CLASSES, UnsavedSplitter
 

@@ -112,16 +112,16 @@ def test_an_interrupt_leaves_no_threads_or_memory(emulated, pool):
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_copied_slabs_outlive_the_kernels_that_read_them(emulated):
+def test_copied_chunks_outlive_the_kernels_that_read_them(emulated):
     X, stream, busy_at_release = normal(9000, 30), emulated.xp.cuda.get_current_stream(), []
 
     class Copies(Source):
         shape, dtype, device = X.shape, X.dtype, 0
 
         def read(self, rows, columns=slice(None)):
-            slab = emulated.asarray(X[rows, columns])
-            weakref.finalize(slab, lambda: busy_at_release.append(stream.busy))
-            return slab
+            chunk = emulated.asarray(X[rows, columns])
+            weakref.finalize(chunk, lambda: busy_at_release.append(stream.busy))
+            return chunk
 
     assert_within_rounding(
         emulated, emulated.scatter(Centred(Copies()), "float32"), X.astype(float)

@@ -139,7 +139,7 @@ def test_a_fit_does_not_ask_the_driver_for_its_slow_attributes(emulated, monkeyp
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "int8"])
-def test_torch_slabs_are_borrowed(emulated, name):
+def test_torch_chunks_are_borrowed(emulated, name):
     torch = pytest.importorskip("torch")
 
     class OnDevice(torch.Tensor):

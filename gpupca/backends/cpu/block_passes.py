@@ -19,7 +19,7 @@ from gpupca.backends.cpu.blocks import BlockMaker, Centring, RowOperation, rows_
 from gpupca.backends.cpu.choices import compiled
 from gpupca.backends.cpu.results import all_finite, fill, takes_directly
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, cut, moved
-from gpupca.sources.base import Slab
+from gpupca.sources.base import Chunk
 from gpupca.sources.centred import Centred
 
 BLOCK_CELLS = 1 << 18  # still in the cache, and enough that lanes seldom wait for Python's lock
@@ -55,10 +55,10 @@ def fold(
     lanes = walk.lanes_within_budget(d * centring.dtype.itemsize)
     makers = [_block_maker(walk, centring) for _ in range(lanes)]
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> Any:
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> Any:
         total = None
         for part in cut(mine, step):
-            rows, piece = moved(part, start), rows_of(slab, part)
+            rows, piece = moved(part, start), rows_of(chunk, part)
             if implicit:
                 block: Any = sparse_block(data, piece, rows)
             else:

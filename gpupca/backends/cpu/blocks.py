@@ -1,4 +1,4 @@
-"""Blocks of B from pieces of raw slabs."""
+"""Blocks of B from pieces of raw chunks."""
 
 from functools import cached_property
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gpupca.backends.base import FLOAT64
 from gpupca.backends.sparse_block import SparseBlock
-from gpupca.sources.base import Slab, working_dtype
+from gpupca.sources.base import Chunk, working_dtype
 from gpupca.sources.centred import Centred
 from gpupca.sources.sparse_layouts import csr_rows, csr_view
 
@@ -22,13 +22,13 @@ def is_column_major(piece: np.ndarray) -> bool:
     )
 
 
-def _shaped_like(piece: Slab, space: np.ndarray) -> np.ndarray:
+def _shaped_like(piece: Chunk, space: np.ndarray) -> np.ndarray:
     by_columns = isinstance(piece, np.ndarray) and is_column_major(piece)
     cells = piece.shape[0] * piece.shape[1]
     return space[:cells].reshape(piece.shape, order="F" if by_columns else "C")
 
 
-def copy_into(space: np.ndarray, piece: Slab) -> np.ndarray:
+def copy_into(space: np.ndarray, piece: Chunk) -> np.ndarray:
     """A dense copy of `piece` in the flat array `space`, and in its type."""
     block = _shaped_like(piece, space)
     if isinstance(piece, np.ndarray):
@@ -37,20 +37,20 @@ def copy_into(space: np.ndarray, piece: Slab) -> np.ndarray:
     return _retyped(piece, space.dtype).toarray(out=block)
 
 
-def _retyped(piece: Slab, dtype: np.dtype) -> Slab:
+def _retyped(piece: Chunk, dtype: np.dtype) -> Chunk:
     """SciPy's `astype` would also copy and check the indices."""
     if piece.dtype == dtype:
         return piece
     return csr_view(piece.data.astype(dtype), piece.indices, piece.indptr, piece.shape[1])
 
 
-def rows_of(slab: Slab, rows: slice) -> Slab:
+def rows_of(chunk: Chunk, rows: slice) -> Chunk:
     """A view. SciPy's own slices are copies."""
-    if isinstance(slab, np.ndarray):
-        return slab[rows]
-    if rows.stop - rows.start == slab.shape[0]:
-        return slab
-    return csr_rows(slab, rows.start, rows.stop, slab.shape[1])
+    if isinstance(chunk, np.ndarray):
+        return chunk[rows]
+    if rows.stop - rows.start == chunk.shape[0]:
+        return chunk
+    return csr_rows(chunk, rows.start, rows.stop, chunk.shape[1])
 
 
 class RowOperation:
@@ -117,7 +117,7 @@ class BlockMaker:
     def __init__(self, centring: Centring) -> None:
         self.centring, self.space = centring, Buffer(centring.dtype)
 
-    def block(self, piece: Slab, rows: slice) -> np.ndarray:
+    def block(self, piece: Chunk, rows: slice) -> np.ndarray:
         """These rows of B, laid out like `piece`."""
         centring, data = self.centring, self.centring.data
         space = self.space.take(piece.shape[0] * piece.shape[1])
@@ -135,7 +135,7 @@ class BlockMaker:
         return block
 
 
-def sparse_block(data: Centred, piece: Slab, rows: slice) -> SparseBlock:
+def sparse_block(data: Centred, piece: Chunk, rows: slice) -> SparseBlock:
     """These rows of B as an operator on the stored values."""
     values = _retyped(piece, FLOAT64)
     high, low = data.shifts(FLOAT64)

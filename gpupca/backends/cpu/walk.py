@@ -1,4 +1,4 @@
-"""One pass over the slabs of a source, shared out among lanes."""
+"""One pass over the chunks of a source, shared out among lanes."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -9,12 +9,12 @@ import numpy as np
 
 from gpupca.backends.cpu.blas_threads import blas_mode
 from gpupca.backends.cpu.lanes import run_lanes, share
-from gpupca.sources.base import Slab
+from gpupca.sources.base import Chunk
 from gpupca.sources.centred import Centred
 
 # What the lanes' blocks may take together, and likewise their partial results.
 BUDGET_BYTES = 64 << 20
-# A lane's share of a slab, in multiply-adds: some tens of milliseconds, so that Ctrl-C lands soon.
+# A lane's share of a chunk, in multiply-adds: some tens of milliseconds, so that Ctrl-C lands soon.
 TURN_WORK = 1 << 32
 CELL_WORK = 64  # reading a cell takes about as long as this many multiply-adds
 
@@ -30,36 +30,36 @@ class Walk:
         return max(1, min(self.lanes, BUDGET_BYTES // bytes_each))
 
     def turn_rows(self, cell_work: int, unit: int) -> int:
-        """The rows of a lane's share of a slab, a multiple of `unit`."""
+        """The rows of a lane's share of a chunk, a multiple of `unit`."""
         return max(1, TURN_WORK // ((cell_work + CELL_WORK) * self.data.shape[1] * unit)) * unit
 
-    def slabs(self, max_rows: int) -> Iterator[tuple[int, Slab]]:
-        source, slabs = self.data.source, self.data.slabs(max_rows)
+    def chunks(self, max_rows: int) -> Iterator[tuple[int, Chunk]]:
+        source, chunks = self.data.source, self.data.chunks(max_rows)
         while True:
             with blas_mode(None) if self.shares_blas and source.may_wait else nullcontext():
-                item = next(slabs, None)
+                item = next(chunks, None)
             if item is None:
                 return
             yield item
 
     def split(
         self,
-        work: Callable[[int, Slab, int, slice], Any],
+        work: Callable[[int, Chunk, int, slice], Any],
         lanes: int,
         turn_rows: int,
         unit: int = 1,
     ) -> Iterator[Any]:
-        """work(lane, slab, the slab's first row, the lane's rows of the slab), in row order."""
-        for start, slab in self.slabs(turn_rows * lanes):
-            yield from _split_slab(work, slab, start, lanes, unit)
+        """work(lane, chunk, the chunk's first row, the lane's rows of the chunk), in row order."""
+        for start, chunk in self.chunks(turn_rows * lanes):
+            yield from _split_chunk(work, chunk, start, lanes, unit)
 
 
-def _split_slab(
-    work: Callable[..., Any], slab: Slab, start: int, lanes: int, unit: int
+def _split_chunk(
+    work: Callable[..., Any], chunk: Chunk, start: int, lanes: int, unit: int
 ) -> list[Any]:
-    lanes = min(lanes, -(-slab.shape[0] // unit))
+    lanes = min(lanes, -(-chunk.shape[0] // unit))
     return run_lanes(
-        lambda lane: work(lane, slab, start, share(slab.shape[0], lane, lanes, unit)), lanes
+        lambda lane: work(lane, chunk, start, share(chunk.shape[0], lane, lanes, unit)), lanes
     )
 
 

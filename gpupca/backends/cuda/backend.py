@@ -10,6 +10,7 @@ import scipy.sparse
 from gpupca.backends.base import FLOAT64, Array, Backend, BlockFunction, Hardware, Scatter, add
 from gpupca.backends.cuda.card import find_card
 from gpupca.backends.cuda.centring import Centring
+from gpupca.backends.cuda.chunks import DeviceChunk, SparseChunk, borrow_dense
 from gpupca.backends.cuda.column_sums import column_sums
 from gpupca.backends.cuda.keeping import keep
 from gpupca.backends.cuda.passes import run_pass
@@ -17,7 +18,6 @@ from gpupca.backends.cuda.projection import project_by_shortcut, suits_shortcut
 from gpupca.backends.cuda.results import Results
 from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter
 from gpupca.backends.cuda.self_check import tensor_core_truncation
-from gpupca.backends.cuda.slabs import DeviceSlab, SparseSlab, borrow_dense
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -67,8 +67,8 @@ class CudaBackend(Backend):
             return array.get().toarray()
         if not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] == DLPACK_HOST:
             return np.asarray(array)
-        slab = borrow_dense(self.card, array)
-        return slab.values.get().view(slab.dtype)
+        chunk = borrow_dense(self.card, array)
+        return chunk.values.get().view(chunk.dtype)
 
     def keep(self, source: Source) -> Source:
         return keep(self.card, source)
@@ -88,11 +88,11 @@ class CudaBackend(Backend):
         implicit = implicit and data.source.stored is not None
         centring = Centring(self.card, data, FLOAT64 if implicit else dtype)
 
-        def centre(slab: DeviceSlab, rows: slice) -> None:
-            if implicit and isinstance(slab, SparseSlab):
-                consume(centring.implicit(slab, rows), rows)
+        def centre(chunk: DeviceChunk, rows: slice) -> None:
+            if implicit and isinstance(chunk, SparseChunk):
+                consume(centring.implicit(chunk, rows), rows)
             else:
-                consume(centring.dense(slab.dense(), rows), rows)
+                consume(centring.dense(chunk.dense(), rows), rows)
 
         # The block, and room for the function to make two more like it.
         block_bytes = 3 * data.shape[1] * centring.dtype.itemsize

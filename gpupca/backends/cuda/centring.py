@@ -1,4 +1,4 @@
-"""Blocks of B from raw slabs on the device."""
+"""Blocks of B from raw chunks on the device."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array
 from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.chunks import DenseChunk, SparseChunk
 from gpupca.backends.cuda.launch import Program
-from gpupca.backends.cuda.slabs import DenseSlab, SparseSlab
 from gpupca.backends.sparse_block import SparseBlock
 from gpupca.sources.base import working_dtype
 from gpupca.sources.centred import Centred
@@ -16,7 +16,7 @@ RUN = 16  # as in cells.cuh
 
 
 class Centring:
-    """The vectors of a `Centred` on the device, and the kernels' view of a slab."""
+    """The vectors of a `Centred` on the device, and the kernels' view of a chunk."""
 
     def __init__(self, card: Card, data: Centred, dtype: np.dtype) -> None:
         self.card, self.data, self.dtype = card, data, np.dtype(dtype)
@@ -47,11 +47,11 @@ class Centring:
         data = self.data
         return Program(file, data.source.dtype, self.real, self.dtype, transposed=data.transposed)
 
-    def arguments(self, slab: DenseSlab, rows: slice, shape: tuple[int, int]) -> tuple[Any, ...]:
+    def arguments(self, chunk: DenseChunk, rows: slice, shape: tuple[int, int]) -> tuple[Any, ...]:
         """BLOCK_PARAMETERS of cells.cuh, for a block of `shape`."""
-        values = slab.values
+        values = chunk.values
         strides = (stride // values.itemsize for stride in values.strides)
-        return values, *strides, *slab.shape, *self.vectors(rows), *shape, self.lanes
+        return values, *strides, *chunk.shape, *self.vectors(rows), *shape, self.lanes
 
     def new_moments(self) -> Array:
         """Each lane's sums and squares of the columns."""
@@ -64,21 +64,21 @@ class Centring:
         return sums, squares
 
     def fill(
-        self, slab: DenseSlab, rows: slice, block: Array | None, moments: Array | None
+        self, chunk: DenseChunk, rows: slice, block: Array | None, moments: Array | None
     ) -> None:
         """Write these rows of B to `block`, which may be larger, and their sums to `moments`."""
-        shape = slab.shape if block is None else block.shape
-        arguments = *self.arguments(slab, rows, shape), block, moments
+        shape = chunk.shape if block is None else block.shape
+        arguments = *self.arguments(chunk, rows, shape), block, moments
         self.program("centre.cu").launch(self.card, "centre", self.lanes * shape[1], *arguments)
 
-    def dense(self, slab: DenseSlab, rows: slice) -> Array:
-        block = self.card.xp.empty(slab.shape, self.dtype)
-        self.fill(slab, rows, block, None)
+    def dense(self, chunk: DenseChunk, rows: slice) -> Array:
+        block = self.card.xp.empty(chunk.shape, self.dtype)
+        self.fill(chunk, rows, block, None)
         return block
 
-    def implicit(self, slab: SparseSlab, rows: slice) -> SparseBlock:
+    def implicit(self, chunk: SparseChunk, rows: slice) -> SparseBlock:
         assert self.real == FLOAT64
         high, low, factor, weights = self.vectors(rows)
         if self.data.transposed:
-            return SparseBlock(slab, high + low, factor, None, weights)
-        return SparseBlock(slab, None, weights, high + low, factor)
+            return SparseBlock(chunk, high + low, factor, None, weights)
+        return SparseBlock(chunk, None, weights, high + low, factor)

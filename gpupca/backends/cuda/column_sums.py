@@ -5,8 +5,8 @@ import numpy as np
 from gpupca.backends.base import FLOAT64
 from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.centring import Centring
+from gpupca.backends.cuda.chunks import DeviceChunk, SparseChunk
 from gpupca.backends.cuda.passes import run_pass
-from gpupca.backends.cuda.slabs import DeviceSlab, SparseSlab
 from gpupca.sources.centred import Centred
 
 # Below this share of stored values, sorting them by column is less work than writing the zeros.
@@ -19,17 +19,17 @@ def column_sums(card: Card, data: Centred) -> tuple[np.ndarray, np.ndarray]:
     thin = stored is not None and stored < THIN * n * d
     total = card.xp.zeros((1, 2, d)) if thin else centring.new_moments()
 
-    def add_dense(slab: DeviceSlab, rows: slice) -> None:
+    def add_dense(chunk: DeviceChunk, rows: slice) -> None:
         moments = card.xp.empty_like(total)
-        centring.fill(slab.dense(), rows, None, moments)
+        centring.fill(chunk.dense(), rows, None, moments)
         card.xp.add(total, moments, out=total)
 
-    def add_stored(slab: SparseSlab, rows: slice) -> None:
-        live, weight = slab.shape[0], float(slab.shape[0])
+    def add_stored(chunk: SparseChunk, rows: slice) -> None:
+        live, weight = chunk.shape[0], float(chunk.shape[0])
         if data.root_weights is not None:
             roots = data.root_weights[rows]
             live, weight = int(np.count_nonzero(roots)), float(roots @ roots)
-        slab.T.launch("feature_moments", d, *centring.vectors(rows), live, weight, total)
+        chunk.T.launch("feature_moments", d, *centring.vectors(rows), live, weight, total)
 
     run_pass(card, data, add_stored if thin else add_dense, 8, densified=not thin)
     return centring.totals(total)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.chunks import DenseChunk, DeviceChunk, SparseChunk, carrier
 from gpupca.backends.cuda.kept_source import KeptSource
 from gpupca.backends.cuda.passes import SPARSE_ENTRY_BYTES, run_pass
-from gpupca.backends.cuda.slabs import DenseSlab, DeviceSlab, SparseSlab, carrier
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -28,19 +28,19 @@ def keep(card: Card, source: Source) -> Source:
         return source
 
 
-def _dense_copy(card: Card, source: Source) -> DenseSlab:
+def _dense_copy(card: Card, source: Source) -> DenseChunk:
     values = card.xp.empty(source.shape, carrier(source.dtype))
 
-    def store(slab: DeviceSlab, rows: slice) -> None:
-        values[rows] = slab.dense().values
+    def store(chunk: DeviceChunk, rows: slice) -> None:
+        values[rows] = chunk.dense().values
 
     run_pass(card, Centred(source), store, row_bytes=0)
-    return DenseSlab(values, source.dtype)
+    return DenseChunk(values, source.dtype)
 
 
-def _sparse_copy(card: Card, source: Source) -> SparseSlab:
+def _sparse_copy(card: Card, source: Source) -> SparseChunk:
     parts: list[Any] = []
-    run_pass(card, Centred(source), lambda slab, _: parts.append(slab), 0, densified=False)
+    run_pass(card, Centred(source), lambda chunk, _: parts.append(chunk), 0, densified=False)
     xp, starts, stored = card.xp, [parts[0].starts[:1]], 0
     for part in parts:
         starts.append(part.starts[1:] + stored)

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.cuda.slabs import DeviceSlab
-from gpupca.sources.base import Slab, Source
+from gpupca.backends.cuda.chunks import DeviceChunk
+from gpupca.sources.base import Chunk, Source
 
 
 class KeptSource(Source):
     """A source that passes read from a copy on the device. All else sees the original."""
 
-    def __init__(self, original: Source, copy: DeviceSlab) -> None:
+    def __init__(self, original: Source, copy: DeviceChunk) -> None:
         self.original = original
-        self.copy: DeviceSlab | None = copy
+        self.copy: DeviceChunk | None = copy
         self.shape, self.dtype, self.labels = original.shape, original.dtype, original.labels
         self.device, self.stored = original.device, original.stored
         self.in_memory = original.in_memory
         self._cut: tuple[int, bool] | None = None
-        self._blocks: list[tuple[int, DeviceSlab]] = []
+        self._blocks: list[tuple[int, DeviceChunk]] = []
 
-    def blocks(self, max_rows: int, transposed: bool) -> list[tuple[int, DeviceSlab]]:
+    def blocks(self, max_rows: int, transposed: bool) -> list[tuple[int, DeviceChunk]]:
         """The same objects while the cut is the same, so a sparse block is transposed once."""
         assert self.copy is not None
         if self._cut != (max_rows, transposed):
@@ -37,17 +37,17 @@ class KeptSource(Source):
     def release(self) -> None:
         self.copy, self._blocks = None, []
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Slab:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         return self.original.read(rows, columns)
 
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Slab:
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         return self.original.take(indices, columns)
 
-    def slab_end(self, start: int, transposed: bool = False) -> int:
-        return self.original.slab_end(start, transposed)
+    def chunk_end(self, start: int, transposed: bool = False) -> int:
+        return self.original.chunk_end(start, transposed)
 
-    def slabs(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Slab]]:
-        return self.original.slabs(max_rows, transposed)
+    def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
+        return self.original.chunks(max_rows, transposed)
 
     def sample_rows(self) -> slice:
         return self.original.sample_rows()

@@ -12,10 +12,10 @@ import numpy as np
 from gpupca.backends.base import FLOAT64, Array, longest_sum, scores_of
 from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.centring import Centring
+from gpupca.backends.cuda.chunks import DenseChunk
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.passes import run_pass
 from gpupca.backends.cuda.results import Results
-from gpupca.backends.cuda.slabs import DenseSlab
 from gpupca.sources.centred import Centred
 
 # Smaller inputs are bound by launches, of which the shortcut has more.
@@ -41,16 +41,16 @@ def suits_shortcut(data: Centred, axes: Array, out: Any) -> bool:
 
 
 def project_by_shortcut(card: Card, data: Centred, axes: Array, out: Any) -> bool:
-    """`Backend.project`, which centres the slabs only once the shortcut has failed."""
+    """`Backend.project`, which centres the chunks only once the shortcut has failed."""
     shortcut, centring = _Shortcut(card, data, axes), Centring(card, data, axes.dtype)
     results = Results(card, out)
 
-    def consume(slab: DenseSlab, rows: slice) -> None:
+    def consume(chunk: DenseChunk, rows: slice) -> None:
         scores = results.space(rows, axes.dtype)
-        if shortcut.fill(slab, scores):
+        if shortcut.fill(chunk, scores):
             results.store_finite(rows, scores)
         else:
-            results.store(rows, scores_of(centring.dense(slab, rows), axes))
+            results.store(rows, scores_of(centring.dense(chunk, rows), axes))
 
     row_bytes = results.row_bytes + data.shape[1] * axes.itemsize
     run_pass(card, data, consume, row_bytes, max_rows=results.max_rows)
@@ -58,7 +58,7 @@ def project_by_shortcut(card: Card, data: Centred, axes: Array, out: Any) -> boo
 
 
 class _Shortcut:
-    """Scores of raw slabs, until a slab has a row too near the mean."""
+    """Scores of raw chunks, until a chunk has a row too near the mean."""
 
     def __init__(self, card: Card, data: Centred, axes: Array) -> None:
         self.card = card
@@ -81,10 +81,10 @@ class _Shortcut:
             self.least_distance = float(np.square(mean * factor).sum() / reach**2)
         self.holds = True
 
-    def fill(self, slab: DenseSlab, scores: Array) -> bool:
-        """Set the row-major `scores`, all finite, or return False if the slab must be centred."""
+    def fill(self, chunk: DenseChunk, scores: Array) -> bool:
+        """Set the row-major `scores`, all finite, or return False if the chunk must be centred."""
         if self.holds:
-            products, doubt = slab.values @ self.axes, self.card.xp.zeros((), np.uint32)
+            products, doubt = chunk.values @ self.axes, self.card.xp.zeros((), np.uint32)
             rows, count = scores.shape
             lanes = min(rows, -(-self.card.resident_threads // count))
             Program("finish_scores.cu", real=scores.dtype).launch(

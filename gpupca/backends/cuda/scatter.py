@@ -11,9 +11,9 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Rounding, Scatter, float_rounding
 from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.centring import RUN, Centring
+from gpupca.backends.cuda.chunks import DenseChunk, DeviceChunk
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.passes import run_pass
-from gpupca.backends.cuda.slabs import DenseSlab, DeviceSlab
 from gpupca.sources.centred import Centred
 
 # Tensor cores need rows that start on 16 bytes.
@@ -65,17 +65,17 @@ class BatchedScatter(ABC):
     def _rounding(self, squares: np.ndarray) -> Rounding: ...
 
     @abstractmethod
-    def _fill(self, slab: DenseSlab, rows: slice, block: Array, moments: Array) -> Array | None:
+    def _fill(self, chunk: DenseChunk, rows: slice, block: Array, moments: Array) -> Array | None:
         """Write the block and its moments, and return any scales that its columns were given."""
 
-    def _add(self, slab: DeviceSlab, rows: slice) -> None:
+    def _add(self, chunk: DeviceChunk, rows: slice) -> None:
         xp = self.card.xp
-        batches = -(-slab.shape[0] // self.depth)
-        depth = _round_up(-(-slab.shape[0] // batches), RUN)
+        batches = -(-chunk.shape[0] // self.depth)
+        depth = _round_up(-(-chunk.shape[0] // batches), RUN)
         block = xp.empty((batches * depth, self.pitch), self.dtype)
         products = xp.empty(batches * self.panel * self.pitch, self.product_dtype)
         moments = xp.empty_like(self.moments)
-        scales = self._fill(slab.dense(), rows, block, moments)
+        scales = self._fill(chunk.dense(), rows, block, moments)
 
         self.moments += moments
         for first in range(0, self.order, self.panel):
@@ -104,8 +104,8 @@ class PlainScatter(BatchedScatter):
         excess = max(1, min(rows, self.depth) / ROUNDED_DEPTH)
         return Rounding(excess * usual.relative, excess * usual.bias, usual.grain)
 
-    def _fill(self, slab: DenseSlab, rows: slice, block: Array, moments: Array) -> None:
-        self.centring.fill(slab, rows, block, moments)
+    def _fill(self, chunk: DenseChunk, rows: slice, block: Array, moments: Array) -> None:
+        self.centring.fill(chunk, rows, block, moments)
 
 
 class HalfScatter(BatchedScatter):
@@ -135,10 +135,10 @@ class HalfScatter(BatchedScatter):
         bias = (truncation + DITHER_VARIANCE) * squares
         return Rounding(truncation, bias, DITHER_VARIANCE * binades**2)
 
-    def _fill(self, slab: DenseSlab, rows: slice, block: Array, moments: Array) -> Array:
+    def _fill(self, chunk: DenseChunk, rows: slice, block: Array, moments: Array) -> Array:
         xp, centring = self.card.xp, self.centring
         scales, peaks = xp.empty_like(self.scales), xp.zeros_like(self.peaks)
-        arguments = *centring.arguments(slab, rows, block.shape), rows.start
+        arguments = *centring.arguments(chunk, rows, block.shape), rows.start
         for repair in (False, True):
             centring.program("pack_half.cu").launch(
                 self.card,

@@ -1,4 +1,4 @@
-"""Host slabs to the device: in their own narrow type, through pinned memory, on several threads.
+"""Host chunks to the device: in their own narrow type, through pinned memory, on several threads.
 
 One thread cannot fill the bus, because it must first copy each byte into pinned memory.
 """
@@ -13,25 +13,31 @@ import scipy.sparse
 
 from gpupca.backends.base import Array
 from gpupca.backends.cuda.card import Card
-from gpupca.backends.cuda.slabs import DenseSlab, DeviceSlab, SparseSlab, carrier, position_dtype
-from gpupca.sources.base import Slab
+from gpupca.backends.cuda.chunks import (
+    DenseChunk,
+    DeviceChunk,
+    SparseChunk,
+    carrier,
+    position_dtype,
+)
+from gpupca.sources.base import Chunk
 
 PIECE_BYTES = 4 << 20
 MAX_THREADS = 8
 
 
 def uploaded(
-    card: Card, slabs: Iterator[tuple[int, Slab]]
-) -> Generator[tuple[int, DeviceSlab], None, None]:
-    """The slabs on the device. Each travels while the caller works on the one before."""
+    card: Card, chunks: Iterator[tuple[int, Chunk]]
+) -> Generator[tuple[int, DeviceChunk], None, None]:
+    """The chunks on the device. Each travels while the caller works on the one before."""
     transfers: list[_Transfer] = []
     threads = min(MAX_THREADS, os.cpu_count() or 1)
     # `transfers` outlives the threads, so no memory returns to the pool while they write to it.
     with ThreadPoolExecutor(threads, "gpupca-upload") as pool:
         try:
-            for start, slab in slabs:
+            for start, chunk in chunks:
                 transfers.append(_Transfer(card, pool, threads))
-                transfers[-1].begin(start, slab)
+                transfers[-1].begin(start, chunk)
                 if len(transfers) == 2:
                     yield transfers[0].finish()
                     del transfers[0]
@@ -48,26 +54,26 @@ class _Transfer:
         self.lanes: list[Future[None]] = []
         self.abandoned = False
 
-    def begin(self, start: int, slab: Slab) -> None:
+    def begin(self, start: int, chunk: Chunk) -> None:
         self.start = start
-        self.slab: DeviceSlab
-        if scipy.sparse.issparse(slab):
-            slab = slab.tocsr()
-            values = self._send(slab.data.view(carrier(slab.dtype)))
-            positions = self._send(slab.indices, position_dtype(slab.shape[1]))
-            starts = self._send(slab.indptr, np.dtype(np.int64))
-            self.slab = SparseSlab(self.card, values, positions, starts, slab.shape, slab.dtype)
+        self.chunk: DeviceChunk
+        if scipy.sparse.issparse(chunk):
+            chunk = chunk.tocsr()
+            values = self._send(chunk.data.view(carrier(chunk.dtype)))
+            positions = self._send(chunk.indices, position_dtype(chunk.shape[1]))
+            starts = self._send(chunk.indptr, np.dtype(np.int64))
+            self.chunk = SparseChunk(self.card, values, positions, starts, chunk.shape, chunk.dtype)
             return
         # The kernels take any strides, so the host need not transpose.
-        values = slab.view(carrier(slab.dtype))
-        column_major = abs(slab.strides[0]) < abs(slab.strides[1]) and slab.shape[0] > 1
+        values = chunk.view(carrier(chunk.dtype))
+        column_major = abs(chunk.strides[0]) < abs(chunk.strides[1]) and chunk.shape[0] > 1
         sent = self._send(values.T).T if column_major else self._send(values)
-        self.slab = DenseSlab(sent, slab.dtype)
+        self.chunk = DenseChunk(sent, chunk.dtype)
 
-    def finish(self) -> tuple[int, DeviceSlab]:
+    def finish(self) -> tuple[int, DeviceChunk]:
         for lane in self.lanes:
             lane.result()
-        return self.start, self.slab
+        return self.start, self.chunk
 
     def _send(self, host: np.ndarray, dtype: np.dtype | None = None) -> Array:
         xp = self.card.xp

@@ -11,7 +11,7 @@ from gpupca.backends.cpu.compiled.pieces import Reader, write_pieces
 from gpupca.backends.cpu.walk import Walk, aligned_zeros
 from gpupca.kernels.narrow import HEIGHT, add_moments, project_rows
 from gpupca.kernels.simd import VECTOR_BYTES
-from gpupca.sources.base import Slab
+from gpupca.sources.base import Chunk
 
 
 def _tiles(walk: Walk, dtype: np.dtype) -> list[np.ndarray]:
@@ -24,8 +24,8 @@ def scatter(walk: Walk) -> Scatter:
     readers = [Reader(centring) for _ in tiles]
     totals = [aligned_zeros(2 * (d + 1) * d * VECTOR_BYTES // 8, FLOAT64) for _ in tiles]
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
-        for _, piece in readers[lane].pieces(slab, start, mine, HEIGHT):
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
+        for _, piece in readers[lane].pieces(chunk, start, mine, HEIGHT):
             add_moments(piece, tiles[lane], totals[lane])
 
     list(walk.split(work, walk.lanes, walk.turn_rows(0, HEIGHT), HEIGHT))

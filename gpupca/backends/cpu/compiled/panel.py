@@ -16,7 +16,7 @@ from gpupca.kernels import panels
 from gpupca.kernels.panels import BIAS, BREADTH, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, UNIT
 from gpupca.kernels.scatter import mirror, multiply, scatter_rows
 from gpupca.kernels.simd import VECTOR_BYTES
-from gpupca.sources.base import Slab, working_dtype
+from gpupca.sources.base import Chunk, working_dtype
 
 # Up to this order each lane sums a matrix of its own. Above it they share one, and the panels.
 PRIVATE_ORDER = 1024
@@ -85,7 +85,7 @@ class _Sum:
 
 
 class _ByColumns:
-    """Packs whole slabs, each lane taking its own columns."""
+    """Packs whole chunks, each lane taking its own columns."""
 
     def __init__(self, layout: _Layout, lanes: int) -> None:
         first = layout.space()
@@ -94,27 +94,27 @@ class _ByColumns:
         self.spaces = [first, *(layout.space(first) for _ in range(1, lanes))]
         self.dense = Buffer(layout.raw)
 
-    def pack(self, slab: Slab, start: int, packed: panels.Packed) -> None:
-        layout, rows = self.layout, slab.shape[0]
-        slab = slab if isinstance(slab, np.ndarray) else self._densify(slab)
+    def pack(self, chunk: Chunk, start: int, packed: panels.Packed) -> None:
+        layout, rows = self.layout, chunk.shape[0]
+        chunk = chunk if isinstance(chunk, np.ndarray) else self._densify(chunk)
         lanes = min(len(self.readers), layout.padded // layout.width)
         step = BREADTH * max(1, CONVERSION_CELLS // (BREADTH * rows))
 
         def work(lane: int) -> None:
             mine = share(layout.order, lane, lanes, layout.width)
-            for columns in [mine] if is_readable(slab) else cut(mine, step):
-                piece = self.readers[lane].piece(slab[:, columns], start, columns.start)
+            for columns in [mine] if is_readable(chunk) else cut(mine, step):
+                piece = self.readers[lane].piece(chunk[:, columns], start, columns.start)
                 panels.pack(piece, (start, columns.start), (0, rows), self.spaces[lane], packed)
 
         run_lanes(work, lanes)
 
-    def _densify(self, slab: Slab) -> np.ndarray:
-        (rows, d), lanes = slab.shape, min(len(self.readers), slab.shape[0])
+    def _densify(self, chunk: Chunk) -> np.ndarray:
+        (rows, d), lanes = chunk.shape, min(len(self.readers), chunk.shape[0])
         dense = self.dense.take(rows * d)
 
         def work(lane: int) -> None:
             mine = share(rows, lane, lanes)
-            copy_into(dense[mine.start * d :], rows_of(slab, mine))
+            copy_into(dense[mine.start * d :], rows_of(chunk, mine))
 
         run_lanes(work, lanes)
         return dense.reshape(rows, d)
@@ -131,15 +131,15 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     nowhere = panels.Packed(None, np.empty(0))
     if layout.order > PRIVATE_ORDER:
         packer = _ByColumns(layout, walk.lanes)
-        for start, slab in walk.slabs(min(8 * layout.height, walk.turn_rows(0, 64) * walk.lanes)):
-            packer.pack(slab, start, nowhere)
+        for start, chunk in walk.chunks(min(8 * layout.height, walk.turn_rows(0, 64) * walk.lanes)):
+            packer.pack(chunk, start, nowhere)
         return packer.totals[SUMS, : layout.order], packer.totals[SQUARES, : layout.order]
 
     readers = [Reader(layout.centring) for _ in range(walk.lanes)]
     spaces = [layout.space() for _ in readers]
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
-        for rows, piece in readers[lane].pieces(slab, start, mine, layout.height):
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
+        for rows, piece in readers[lane].pieces(chunk, start, mine, layout.height):
             panels.pack(piece, (rows.start, 0), (0, piece.rows), spaces[lane], nowhere)
 
     list(walk.split(work, walk.lanes, walk.turn_rows(0, layout.height), layout.height))
@@ -152,9 +152,9 @@ def _scatter_by_rows(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarra
     spaces = [layout.space() for _ in readers]
     blocks, sums = [layout.packed(1) for _ in readers], [_Sum(layout) for _ in readers]
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
         for part in cut(mine, CHAIN * layout.height):
-            for rows, piece in readers[lane].pieces(slab, start, part, layout.height):
+            for rows, piece in readers[lane].pieces(chunk, start, part, layout.height):
                 matrix = sums[lane].make_room(piece.rows)
                 scatter_rows(piece, rows.start, spaces[lane], blocks[lane], matrix)
 
@@ -174,9 +174,9 @@ def _scatter_by_strips(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndar
     def work(shape: tuple[int, int], matrix: np.ndarray, lane: int) -> None:
         multiply(shape, strips[lane], (matrix.ctypes.data, 0), packer.spaces[lane], packed, matrix)
 
-    for start, slab in walk.slabs(blocks * layout.height):
-        packer.pack(slab, start, packed)
-        run_lanes(partial(work, slab.shape, running.make_room(slab.shape[0])), walk.lanes)
+    for start, chunk in walk.chunks(blocks * layout.height):
+        packer.pack(chunk, start, packed)
+        run_lanes(partial(work, chunk.shape, running.make_room(chunk.shape[0])), walk.lanes)
     return running.total(), packer.totals[:, : layout.order]
 
 

@@ -1,4 +1,4 @@
-"""Raw slabs in the form that the dense kernels read."""
+"""Raw chunks in the form that the dense kernels read."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -19,13 +19,13 @@ from gpupca.backends.cpu.results import fill, takes_directly
 from gpupca.backends.cpu.walk import Walk, cut, moved
 from gpupca.kernels.centre import Piece, centre
 from gpupca.kernels.simd import VECTOR_BYTES
-from gpupca.sources.base import Slab, working_dtype
+from gpupca.sources.base import Chunk, working_dtype
 
 CONVERSION_CELLS = 1 << 19  # converted at a time: enough to hide Python, and still in the cache
 SPARE_CELLS = VECTOR_BYTES // FLOAT32.itemsize
 
 
-def is_readable(raw: Slab) -> bool:
+def is_readable(raw: Chunk) -> bool:
     """Whether the kernels can read it where it lies."""
     if not isinstance(raw, np.ndarray) or raw.dtype not in (FLOAT32, FLOAT64):
         return False
@@ -48,14 +48,14 @@ class Reader(BlockMaker):
         self.converted = Buffer(working_dtype(centring.data.source.dtype))
 
     def pieces(
-        self, slab: Slab, start: int, rows: slice, unit: int
+        self, chunk: Chunk, start: int, rows: slice, unit: int
     ) -> Iterator[tuple[slice, Piece]]:
-        """Some rows of a slab as (rows of B, piece). Each piece overwrites the one before."""
-        step = unit * max(1, CONVERSION_CELLS // (unit * slab.shape[1]))
-        for part in [rows] if is_readable(slab) else cut(rows, step):
-            yield moved(part, start), self.piece(rows_of(slab, part), start + part.start)
+        """Some rows of a chunk as (rows of B, piece). Each piece overwrites the one before."""
+        step = unit * max(1, CONVERSION_CELLS // (unit * chunk.shape[1]))
+        for part in [rows] if is_readable(chunk) else cut(rows, step):
+            yield moved(part, start), self.piece(rows_of(chunk, part), start + part.start)
 
-    def piece(self, raw: Slab, row: int, column: int = 0) -> Piece:
+    def piece(self, raw: Chunk, row: int, column: int = 0) -> Piece:
         """`raw` holds the values of B from this row and column on."""
         if not is_readable(raw):
             raw = copy_into(self.converted.take(raw.shape[0] * raw.shape[1]), raw)
@@ -80,7 +80,7 @@ class Reader(BlockMaker):
             int(data.root_weights is not None),
         )
 
-    def block(self, raw: Slab, rows: slice) -> np.ndarray:
+    def block(self, raw: Chunk, rows: slice) -> np.ndarray:
         piece = self.piece(raw, rows.start)
         cells = piece.rows * piece.columns
         space = self.space.take(cells + SPARE_CELLS)
@@ -102,11 +102,11 @@ def write_pieces(
     direct = takes_directly(out, dtype)
     step = turn_rows if direct else unit * max(1, CONVERSION_CELLS // (8 * unit * count))
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> bool:
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> bool:
         return all(
             fill(out, rows, dtype, partial(writers[lane], piece))
             for part in cut(mine, step)
-            for rows, piece in readers[lane].pieces(slab, start, part, unit)
+            for rows, piece in readers[lane].pieces(chunk, start, part, unit)
         )
 
     return all(list(walk.split(work, len(writers), turn_rows)))

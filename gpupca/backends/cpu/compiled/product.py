@@ -13,7 +13,7 @@ from gpupca.backends.cpu.lanes import run_lanes, share
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
 from gpupca.kernels.products import ROWS, SIDE, Space, load_panel, normal_rows, project_rows
 from gpupca.kernels.simd import VECTOR_BYTES
-from gpupca.sources.base import Slab
+from gpupca.sources.base import Chunk
 
 LONG_COPY = 1 << 18  # cells, worth sharing out
 
@@ -60,8 +60,8 @@ def normal_product(walk: Walk, vectors: np.ndarray) -> np.ndarray:
     readers = [Reader(centring) for _ in range(lanes)]
     totals = [aligned_zeros(len(product.panels), FLOAT64) for _ in range(lanes)]
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
-        for _, piece in readers[lane].pieces(slab, start, mine, product.unit):
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
+        for _, piece in readers[lane].pieces(chunk, start, mine, product.unit):
             normal_rows(piece, product.panels, product.spaces[lane], totals[lane])
 
     list(walk.split(work, lanes, walk.turn_rows(2 * count, product.unit), ROWS))

@@ -18,11 +18,11 @@ from gpupca.backends.cpu.results import all_finite, fill
 from gpupca.backends.cpu.walk import Walk, aligned_zeros, cut, moved
 from gpupca.kernels import csr
 from gpupca.kernels.simd import VECTOR_BYTES
-from gpupca.sources.base import Slab, working_dtype
+from gpupca.sources.base import Chunk, working_dtype
 from gpupca.sources.centred import Centred
 
-# Sparse sources bound their slabs by stored values; this bounds the vectors by row.
-SLAB_ROWS = 1 << 18
+# Sparse sources bound their chunks by stored values; this bounds the vectors by row.
+CHUNK_ROWS = 1 << 18
 RESULT_CELLS = 1 << 18  # written at a time, and checked while they are in the cache
 WIDTH = VECTOR_BYTES // FLOAT64.itemsize
 
@@ -45,20 +45,20 @@ class _Operator:
         self.origin, self.offset = data.shifts(FLOAT64)
         by_feature, by_sample = (self.origin + self.offset, data.factor), (None, data.root_weights)
         down, across = (by_feature, by_sample) if data.transposed else (by_sample, by_feature)
-        self.down, self.ones = down, np.ones(min(n, SLAB_ROWS))
+        self.down, self.ones = down, np.ones(min(n, CHUNK_ROWS))
         self.b, self.factor = (np.ones(d) if one is None else one.copy() for one in across)
 
-    def rows(self, slab: Slab, start: int, mine: slice) -> csr.Rows:
-        first, last = slab.indptr[mine.start], slab.indptr[mine.stop]
-        columns, floats = slab.indices[first:last], working_dtype(slab.dtype)
+    def rows(self, chunk: Chunk, start: int, mine: slice) -> csr.Rows:
+        first, last = chunk.indptr[mine.start], chunk.indptr[mine.stop]
+        columns, floats = chunk.indices[first:last], working_dtype(chunk.dtype)
         shift, factor = (
             self.ones[: mine.stop - mine.start] if one is None else one[moved(mine, start)].copy()
             for one in self.down
         )
         return csr.Rows(
-            np.subtract(slab.indptr[mine.start : mine.stop + 1], first, dtype=np.int64),
+            np.subtract(chunk.indptr[mine.start : mine.stop + 1], first, dtype=np.int64),
             _read_only(columns, f"u{columns.itemsize}"),
-            _read_only(slab.data[first:last].astype(floats, copy=False), floats),
+            _read_only(chunk.data[first:last].astype(floats, copy=False), floats),
             shift,
             factor,
         )
@@ -79,14 +79,14 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     lanes = walk.lanes if data.transposed else walk.lanes_within_budget(32 * d)
     totals = np.zeros((1 if data.transposed else lanes, d, 4))
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
-        rows, span = operator.rows(slab, start, mine), moved(mine, start)
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
+        rows, span = operator.rows(chunk, start, mine), moved(mine, start)
         if data.transposed:
             csr.measure_rows(rows, origin[span], offset[span], operator.factor, totals[0, span])
         else:
             csr.measure(rows, origin, offset, totals[lane])
 
-    list(walk.split(work, lanes, SLAB_ROWS // lanes))
+    list(walk.split(work, lanes, CHUNK_ROWS // lanes))
     count, weight, sums, squares = reduce(iadd, totals).T
     rows, whole = (n, n) if weights is None else (np.count_nonzero(weights), weights @ weights)
     zeros = np.where(count == rows, 0, np.maximum(whole - weight, 0))
@@ -106,8 +106,8 @@ def scatter(walk: Walk) -> Scatter:
         counts[lane] += np.diff(ends)
         csr.add_pairs(rows, owned[lane], ends, cells, matrix, shifted[lane])
 
-    for start, slab in walk.slabs(SLAB_ROWS):
-        rows = operator.rows(slab, start, slice(0, slab.shape[0]))
+    for start, chunk in walk.chunks(CHUNK_ROWS):
+        rows = operator.rows(chunk, start, slice(0, chunk.shape[0]))
         run_lanes(partial(work, rows), lanes)
         shift_squares += np.square(rows.shift * rows.factor).sum()
     b, factor, along = operator.b, operator.factor, shifted.sum(axis=0)
@@ -130,13 +130,13 @@ def project(walk: Walk, vectors: np.ndarray, out: Any) -> bool:
         csr.project_rows(rows, axes, aligned_zeros(_padded(count), FLOAT64), scores)
         return all_finite(scores)
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> bool:
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> bool:
         return all(
-            fill(out, moved(part, start), dtype, partial(write, operator.rows(slab, start, part)))
+            fill(out, moved(part, start), dtype, partial(write, operator.rows(chunk, start, part)))
             for part in cut(mine, max(1, RESULT_CELLS // count))
         )
 
-    return all(list(walk.split(work, walk.lanes, SLAB_ROWS // walk.lanes)))
+    return all(list(walk.split(work, walk.lanes, CHUNK_ROWS // walk.lanes)))
 
 
 def transposed_product(walk: Walk, vectors: np.ndarray, out: Any) -> bool:
@@ -162,9 +162,9 @@ def _summed(walk: Walk, operator: _Operator, add: Callable[..., None], out: Any)
     lanes = min(walk.lanes_within_budget(8 * d * padded), 1 + walk.data.source.stored // (4 * d))
     totals = aligned_zeros(lanes * (d + 1) * padded, FLOAT64).reshape(lanes, d + 1, padded)
 
-    def work(lane: int, slab: Slab, start: int, mine: slice) -> None:
+    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
         scores = aligned_zeros(padded, FLOAT64)
-        add(operator.rows(slab, start, mine), moved(mine, start), scores, totals[lane].ravel())
+        add(operator.rows(chunk, start, mine), moved(mine, start), scores, totals[lane].ravel())
 
     def write(first: int, rows: np.ndarray) -> bool:
         csr.finish_product(totals, along, operator.b, operator.factor, first, rows)
@@ -174,6 +174,6 @@ def _summed(walk: Walk, operator: _Operator, add: Callable[..., None], out: Any)
         parts = cut(share(d, lane, walk.lanes), max(1, RESULT_CELLS // count))
         return all(fill(out, part, dtype, partial(write, part.start)) for part in parts)
 
-    list(walk.split(work, lanes, SLAB_ROWS // lanes))
+    list(walk.split(work, lanes, CHUNK_ROWS // lanes))
     along = totals[:, -1].sum(axis=0)
     return all(run_lanes(finish, walk.lanes))

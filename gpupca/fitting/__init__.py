@@ -1,1 +1,0 @@
-"""Runs each kind of fit: plan it, solve it, and fall back if the plan proves wrong."""

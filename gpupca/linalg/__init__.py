@@ -1,0 +1,1 @@
+"""Linear algebra, its precision and its cost, written once against a backend."""

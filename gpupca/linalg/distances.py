@@ -1,0 +1,172 @@
+"""Each row's squared distance along some axes (T²) and from them (SPE), and its likelihood.
+
+The SPE is |x|² − |scores|², which takes one product but cancels where the axes fit a row well.
+So a quick pass bounds each row's error, and the rows in doubt are redone from their residual.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
+from gpupca.linalg.centring import refuse_non_finite
+from gpupca.sources.centred import Centred
+from gpupca.sources.views import RowSubset
+
+# The error allowed in the SPE, and in the larger of T² and 1, for each row of the promise.
+RTOL = {FLOAT32: 1e-4, FLOAT64: 1e-9}
+# An arithmetic is tried if a typical row's error could be this many times larger and pass.
+TYPICAL_MARGIN = 1.7
+# On fewer cells, bounding the errors takes longer than the product that it saves.
+FEWEST_QUICK_CELLS = 1 << 15
+
+
+def split_rows(xp: Any, rows: Array, axes: Array) -> tuple[Array, Array]:
+    """The scores, and the squared length of each residual, which takes the place of its row."""
+    scores = rows @ axes
+    rows -= scores @ axes.T
+    return scores, xp.einsum("ij,ij->i", rows, rows)
+
+
+def t2_and_spe(xp: Any, rows: Array, axes: Array, deviations: Array) -> Array:
+    """Both distances of centred rows, which are overwritten, without cancellation."""
+    result = xp.empty((len(rows), 2))
+    scores, result[:, 1] = split_rows(xp, rows, axes)
+    scores /= deviations
+    result[:, 0] = xp.einsum("ij,ij->i", scores, scores)
+    return result
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """How large a row's sum of squares may be for its quick distances to be accurate enough."""
+
+    underflow: float  # a sum with as much rounding as underflow can cause
+    per_t2: float
+    per_spe: float | None
+
+    def hold(self, xp: Any, squares: Array, t2: Array, spe: Array) -> Array:
+        squares = squares + self.underflow
+        # Strictly, so that a sum that has overflowed fails.
+        within = squares < self.per_t2 * xp.maximum(t2, 1)
+        return within if self.per_spe is None else within & (squares < self.per_spe * spe)
+
+
+@dataclass(frozen=True)
+class Distances:
+    axes: np.ndarray  # orthonormal columns
+    deviations: np.ndarray
+    usual_spe: float | None  # None if the SPE is not wanted
+    precision: np.dtype  # the row of the promise to keep
+
+    def fill(
+        self, backend: Backend, data: Centred, finish: Callable[[Array], Array], out: Any
+    ) -> bool:
+        """Set `out` to `finish` of the n x 2 distances. Returns whether it is all finite."""
+        if data.shape[0] * data.shape[1] < FEWEST_QUICK_CELLS:
+            return self._exact_pass(backend, data, finish, out)
+        usual_spe = self.usual_spe or 0.0
+        usual = float(self.deviations @ self.deviations) + usual_spe
+        for dtype in dict.fromkeys([self.precision, FLOAT64]):
+            limits = self._limits(dtype)
+            if limits.hold(np, TYPICAL_MARGIN * usual, len(self.deviations), usual_spe):
+                doubtful = self._quick_pass(backend, data, dtype, limits, finish, out)
+                if doubtful is not None:
+                    return self._redo(backend, data, doubtful, finish, out)
+        return self._exact_pass(backend, data, finish, out)
+
+    def _limits(self, dtype: np.dtype) -> _Limits:
+        d, info = len(self.axes), np.finfo(dtype)
+        # The error of |x|² − |scores|² over |x|², and twice that of the scores over |x|. On few
+        # distinct values a sum's roundings lean one way, so it grows with d and not with its root.
+        error = (16 + 0.4 * d) * float(info.eps) + 2 * float(np.finfo(self.axes.dtype).eps)
+        room = RTOL[self.precision] / error
+        # An error of e in the scores moves T² by up to 2·e·T over the smallest deviation.
+        reach = room * float(self.deviations.min(initial=np.inf))
+        per_spe = None if self.usual_spe is None else room
+        return _Limits(d * float(info.tiny) / error, reach * reach, per_spe)
+
+    def _quick_pass(
+        self,
+        backend: Backend,
+        data: Centred,
+        dtype: np.dtype,
+        limits: _Limits,
+        finish: Callable[[Array], Array],
+        out: Any,
+    ) -> np.ndarray | None:
+        """The rows in doubt, or None if any result is not finite."""
+        xp, sure = backend.xp, backend.xp.empty(data.shape[0], bool)
+        axes = backend.asarray(np.ascontiguousarray(self.axes, dtype))
+        with np.errstate(over="ignore"):
+            weights = np.array([self.deviations**-2.0, -np.ones_like(self.deviations)], dtype)
+        on_backend = backend.asarray(weights)
+
+        def quick(block: Array, rows: slice) -> Array:
+            squares = xp.einsum("ij,ij->i", block, block)
+            scores = block @ axes
+            scores *= scores
+            pairs = on_backend @ scores.T
+            pairs[1] += squares
+            sure[rows] = limits.hold(xp, squares, pairs[0], pairs[1])
+            return finish(pairs.T.astype(FLOAT64, copy=False))
+
+        finite = backend.map(data, quick, dtype, out)
+        return np.flatnonzero(~backend.to_host(sure)) if finite else None
+
+    def _redo(
+        self,
+        backend: Backend,
+        data: Centred,
+        rows: np.ndarray,
+        finish: Callable[[Array], Array],
+        out: Any,
+    ) -> bool:
+        if len(rows) == 0:
+            return True
+        xp = np if isinstance(out, np.ndarray) else backend.xp
+        redone = xp.empty((len(rows), *out.shape[1:]), out.dtype)
+        picked = replace(data, source=RowSubset(data.source, rows))
+        finite = self._exact_pass(backend, picked, finish, redone)
+        out[xp.asarray(rows)] = redone
+        return finite
+
+    def _exact_pass(
+        self, backend: Backend, data: Centred, finish: Callable[[Array], Array], out: Any
+    ) -> bool:
+        axes, deviations = backend.asarray(self.axes, FLOAT64), backend.asarray(self.deviations)
+
+        def exact(block: Array, _: slice) -> Array:
+            return finish(t2_and_spe(backend.xp, block, axes, deviations))
+
+        return backend.map(data, exact, FLOAT64, out)
+
+
+def log_likelihoods(
+    backend: Backend,
+    data: Centred,
+    components: np.ndarray,
+    variances: np.ndarray,
+    noise: float,
+    out: Any,
+) -> Any:
+    """Each row's log-density under probabilistic PCA (Tipping and Bishop, 1999).
+
+    With `noise` 0 the density is that within the span of `components`.
+    """
+    count, d = components.shape
+    spectrum = np.concatenate([variances, np.full(d - count if noise else 0, noise)])
+    constant = float(np.log(2 * np.pi * spectrum).sum())
+    if data.factor is not None:
+        constant -= 2 * float(np.log(data.factor).sum())
+
+    def density(pairs: Array) -> Array:
+        return -0.5 * (pairs[:, 0] + (pairs[:, 1] / noise if noise else 0) + constant)
+
+    usual_spe = noise * (d - count) if noise else None
+    distances = Distances(components.T, np.sqrt(variances), usual_spe, out.dtype)
+    if not distances.fill(backend, data, density, out):
+        refuse_non_finite(backend, data.source)
+    return out

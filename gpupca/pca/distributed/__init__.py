@@ -1,0 +1,1 @@
+"""PCA of Dask chunks."""

@@ -1,0 +1,94 @@
+"""Runs a PCA fit: plan it, solve it, keep the components asked for."""
+
+import math
+
+import numpy as np
+
+from gpupca.backends.base import Backend, Hardware
+from gpupca.backends.choice import data_bytes
+from gpupca.linalg.centring import Scale
+from gpupca.linalg.plan import Plan
+from gpupca.linalg.promise import Promise
+from gpupca.linalg.quantiles import interquartile_range
+from gpupca.pca.decomposition import Decomposition
+from gpupca.pca.direct import solve_by_scatter, solve_by_svd
+from gpupca.pca.distributed.fitting import decompose_chunks
+from gpupca.pca.iterative import solve_by_krylov
+from gpupca.pca.job import Job
+from gpupca.pca.plan import Route, Workload, krylov_count_limit, routes
+from gpupca.pca.selection import Selection, select_count
+from gpupca.sources.base import Source
+from gpupca.sources.dask import DaskSource
+
+REASONS = {
+    "covariance": "tall data, so the columns' scatter is the smaller",
+    "gram": "wide data, so the rows' scatter is the smaller",
+    "krylov": "few components of a matrix whose sides are both large",
+}
+
+
+def decompose(
+    backend: Backend,
+    source: Source,
+    n_components: Selection,
+    *,
+    center: bool = True,
+    scale: bool | str = False,
+    weights: np.ndarray | None = None,
+    solver: str = "auto",
+    seed: int = 0,
+) -> tuple[Decomposition, Plan]:
+    """PCA within the promise. Call it inside `backend.activate()`."""
+    promise, hardware = Promise.of(source.dtype), backend.hardware()
+    work = Workload(
+        *source.shape,
+        n_components,
+        promise,
+        data_bytes(source),
+        source.stored,
+        on_host=source.device is None,
+    )
+    if isinstance(source, DaskSource):
+        spread = _spread(backend, source, scale, weights)
+        return decompose_chunks(backend, source, work, center, spread, weights, solver, seed)
+    options = routes(work, hardware, solver)
+    route = options[0]
+    if route.solver != "covariance" or scale == "robust":
+        source = backend.keep(source)
+    spread = _spread(backend, source, scale, weights)
+    job = Job(backend, source, n_components, center, spread, weights, seed, promise)
+    reason = REASONS[route.solver] if solver == "auto" else f"svd_solver={solver!r}"
+    found = _follow(job, work, hardware, *options)
+    if found is None:
+        route, reason = options[1], "the spectrum proved too flat for Krylov"
+        found = _follow(job, work, hardware, route)
+        assert found is not None
+    arithmetic = ", then ".join(job.arithmetics)
+    plan = Plan(backend.name, route.solver, arithmetic, job.passes, route.state_bytes, reason)
+    return found.leading(select_count(backend, n_components, found, seed)), plan
+
+
+def _spread(
+    backend: Backend, source: Source, scale: bool | str, weights: np.ndarray | None
+) -> Scale:
+    return interquartile_range(backend, source, weights) if scale == "robust" else bool(scale)
+
+
+def _follow(
+    job: Job, work: Workload, hardware: Hardware, route: Route, fallback: Route | None = None
+) -> Decomposition | None:
+    """None if the fallback has turned out to be the quicker way."""
+    if route.solver == "svd":
+        return solve_by_svd(job)
+    if route.solver != "krylov":
+        with job.backend.dense_work(work.short):
+            return solve_by_scatter(job, route.arithmetic)
+    patience = math.inf if fallback is None else fallback.seconds / route.pass_seconds
+    most = krylov_count_limit(work, hardware)
+    found = solve_by_krylov(job, route.block, patience, most)
+    if found is None and fallback is None:
+        raise MemoryError(
+            f"n_components={work.selection!r} needs more than {most} components, which is all "
+            f"that fits in the {hardware.free_bytes:,} bytes free. Ask for a count instead."
+        )
+    return found

@@ -1,0 +1,75 @@
+"""The scatter matrix of a job's columns (covariance) or rows (Gram), in a given arithmetic."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64, Backend, Rounding, Scatter
+from gpupca.linalg.centring import (
+    Columns,
+    check_range,
+    columns_from_sums,
+    first_guess,
+    total_weight,
+)
+from gpupca.pca.job import Job
+
+
+def form_gram(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None:
+    """BBᵀ, or None if it is out of the arithmetic's range."""
+    columns = job.columns()
+    job.note(arithmetic)
+    scatter = job.backend.scatter(columns.data.T, arithmetic)
+    if arithmetic != "float64" and _out_of_range(scatter.squares.sum(keepdims=True)):
+        return None
+    return columns, replace(scatter, sums=np.zeros_like(scatter.squares))
+
+
+def form_covariance(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None:
+    """BᵀB and the columns' statistics from one pass, or None if out of the arithmetic's range."""
+    backend, scaled = job.backend, job.scale is not False
+    weight = total_weight(job.source, job.weights)
+    data = first_guess(backend, job.source, job.center, job.weights)
+    if data.origin is not None and job.promise.dtype != FLOAT64:
+        # An origin in the working type comes off exactly, in one subtraction.
+        data = replace(data, origin=data.origin.astype(job.promise.dtype).astype(FLOAT64))
+    for _ in range(2):
+        job.note(arithmetic)
+        raw = backend.scatter(data, arithmetic)
+        if arithmetic == "float64":
+            check_range(backend, data, raw.squares, each=scaled)
+        elif _out_of_range(raw.squares.sum(keepdims=True)):
+            return None
+        elif scaled and _out_of_range(raw.squares):
+            # Only float64 can tell a constant column from one whose squares underflowed.
+            exact = job.columns().variance
+            if ((exact > 0) & (raw.squares < 1e-20)).any():
+                return None
+        columns = columns_from_sums(data, raw.sums, raw.squares, weight, job.scale)
+        if not columns.cancelled:
+            break
+        data = columns.recentred()
+    return columns, _standardised(backend, raw, columns)
+
+
+def _out_of_range(squares: np.ndarray) -> bool:
+    return not (np.isfinite(squares).all() and squares.min() > 1e-20)
+
+
+def _standardised(backend: Backend, raw: Scatter, columns: Columns) -> Scatter:
+    """Move a scatter from the origin to the mean, and scale it, in place."""
+    matrix, rounding, squares = raw.matrix, raw.rounding, raw.squares
+    drift = raw.sums / np.sqrt(columns.weight) * (columns.data.origin is not None)
+    on_backend = backend.asarray(drift)
+    matrix -= on_backend[:, None] * on_backend
+    if columns.scale is not None:
+        # A constant column is zero exactly, whatever dither or underflow floor it was given.
+        factor = (columns.variance > 0) / columns.scale
+        on_backend = backend.asarray(factor)
+        matrix *= on_backend
+        matrix *= on_backend[:, None]
+        drift, squares = drift * factor, squares * factor**2
+        rounding = Rounding(
+            rounding.relative, rounding.bias * factor**2, rounding.grain * factor**2
+        )
+    return Scatter(matrix, drift, squares, rounding)

@@ -1,0 +1,84 @@
+"""What a fitted model needs, beside its public attributes, to whiten and to give likelihoods."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32
+from gpupca.linalg.promise import mean_squares, null_deviation, orient
+from gpupca.pca.decomposition import Decomposition
+
+# Under this σ/σ₁, float32 rounding of the large components shows in a whitened small one.
+STEEP = 1e-3
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    live: np.ndarray  # which components are not null
+    total_variance: float
+    noise: float  # the mean variance of the directions left out
+    noise_is_live: bool
+    steep: bool
+    remainder: np.ndarray | None  # what rounding to float32 took off a steep model's components
+
+    @staticmethod
+    def of(found: Decomposition) -> "LinearModel":
+        count, d = found.components.shape
+        others = min(max(found.rows or 0, found.weight), d) - count
+        noise = float(found.unexplained / others) if others > 0 else 0.0
+        top = float(found.variances[0]) if count else noise
+        smallest = float(found.variances[-1]) if count else noise
+        squares = mean_squares(found.mean, found.column_variances, found.scale)
+        # Most models are far from null along any direction, which takes little work to see.
+        if min(noise or smallest, smallest) ** 0.5 > null_deviation(
+            top, squares.max(), found.dtype
+        ):
+            live, noise_is_live = np.ones(count, bool), noise > 0
+        else:
+            live, noise_is_live = found.live(), False
+            smallest = float(found.variances[live].min(initial=top))
+            if noise:
+                # The directions left out hold each column in the share that the components do not.
+                kept = np.einsum("kj,kj->j", found.components, found.components)
+                typical = np.maximum(1 - kept, 0) @ squares / (d - count)
+                noise_is_live = bool(np.sqrt(noise) > null_deviation(top, typical, found.dtype))
+        steep, remainder = smallest < STEEP**2 * top, None
+        if steep and found.dtype == FLOAT32:
+            remainder = (found.components - found.components.astype(FLOAT32)).astype(FLOAT32)
+        return LinearModel(live, found.total_variance, noise, noise_is_live, steep, remainder)
+
+    def exact(self, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`components` with the digits that rounding took, and which of them are not null.
+
+        Users flip the signs of `components_` and cut off its last rows, and this follows both.
+        """
+        count = len(components)
+        if self.remainder is not None:
+            components = components.astype(np.float64)
+            signs = orient(components)
+            components = (components + self.remainder[:count]) * signs[:, None]
+        return components, self.live[:count]
+
+    def whitening_axes(self, components: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Columns that give scores of unit variance, and 0 along null directions."""
+        axes, live = self.exact(components)
+        return axes.T * (live / np.sqrt(np.where(live, variances, 1.0)))
+
+    def gaussian(
+        self, components: np.ndarray, variances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """The axes, variances and noise of the probabilistic model, without null directions."""
+        axes, live = self.exact(components)
+        return axes[live], variances[live], self.noise if self.noise_is_live else 0.0
+
+
+def covariance_power(
+    axes: np.ndarray, variances: np.ndarray, noise: float, scale: np.ndarray | None, power: int
+) -> np.ndarray:
+    """The model's covariance (`power` 1) or precision (−1), in the input's units."""
+    rest = noise**power if noise else 0.0
+    matrix = (axes.T * (variances**power - rest)) @ axes
+    matrix[np.diag_indices_from(matrix)] += rest
+    if scale is not None:
+        matrix *= np.outer(scale**power, scale**power)
+    return matrix

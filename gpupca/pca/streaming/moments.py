@@ -1,0 +1,214 @@
+"""The weight, mean and scatter of some rows, in a form that merges without losing digits."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
+from gpupca.linalg.centring import LARGEST_VARIANCE, first_guess, refuse_non_finite, total_weight
+from gpupca.linalg.orthogonal import scatter_factor
+from gpupca.pca.streaming.condense import condense
+from gpupca.sources.base import Source, working_dtype
+from gpupca.sources.centred import Centred
+from gpupca.sources.dense import DenseSource
+
+# A pass has fixed costs, so fewer rows than this are just stacked.
+PASS_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Rows whose scatter about their mean is `matrix` + RᵀR, where R is the stack of `rows`.
+
+    `matrix` takes only what can be squared within the promise for `precision`; the rest stays
+    in `rows`. No array is ever written to, so summaries share them freely. All are NumPy
+    arrays, but for the `matrix` that `absorb` leaves on its backend.
+    """
+
+    count: int
+    weight: float
+    origin: np.ndarray  # the mean is origin + offset: one float64 cannot hold all its digits
+    offset: np.ndarray
+    precision: str  # "float32" or "float64": the row of the promise that is kept
+    matrix: Array | None = None
+    rows: tuple[np.ndarray, ...] = ()
+    dropped: np.ndarray | None = None  # by column, the squares that a sketch has let go
+
+    @classmethod
+    def empty(cls, columns: int) -> "Moments":
+        return cls(0, 0.0, np.zeros(columns), np.zeros(columns), FLOAT64.name)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.offset
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.precision)
+
+    @property
+    def height(self) -> int:
+        return sum(map(len, self.rows))
+
+    def working_bytes(self, more_rows: int = 0) -> int:
+        """About the most that taking in `more_rows` and solving allocates."""
+        d, height = len(self.origin), self.height + more_rows
+        return 8 * d * (3 * height if self.matrix is None and height <= d else 6 * d)
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The summary of both sets of rows (Chan, Golub and LeVeque). The stack only grows."""
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        if not light.weight:
+            return replace(heavy, count=heavy.count + light.count)
+        weight = heavy.weight + light.weight
+        share = light.weight / weight
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = (light.origin - heavy.origin) + (light.offset - heavy.offset)
+            between = np.sqrt(heavy.weight * share) * gap[None]
+        _refuse_overflow(between)
+        return Moments(
+            self.count + other.count,
+            weight,
+            *_two_sum(heavy.origin, heavy.offset + share * gap),
+            self.precision if self.precision == other.precision else FLOAT32.name,
+            _plus(self.matrix, other.matrix),
+            self.rows + other.rows + ((between,) if between.any() else ()),
+            _plus(self.dropped, other.dropped),
+        )
+
+    def decayed(self, keep: float) -> "Moments":
+        """The same rows, with every weight multiplied by `keep`."""
+        return replace(
+            self,
+            weight=self.weight * keep,
+            matrix=None if self.matrix is None else self.matrix * keep,
+            rows=(np.sqrt(keep) * self.stack(),) if self.rows else (),
+            dropped=None if self.dropped is None else self.dropped * keep,
+        )
+
+    def absorb(
+        self,
+        backend: Backend,
+        source: Source,
+        *,
+        center: bool = True,
+        weights: np.ndarray | None = None,
+    ) -> "Moments":
+        """Merge in a batch. `matrix` stays on the backend, ready for the next one."""
+        n, d = source.shape
+        squared = self.matrix is not None and working_dtype(source.dtype) == FLOAT32
+        if n < PASS_ROWS or (n <= d and not squared) or (weights is not None and not weights.any()):
+            batch = stacked(backend, source, center=center, weights=weights)
+        else:
+            batch = _condensed(backend, source, center, weights)
+        return self._on(backend).merge(batch).compact(backend)
+
+    def compact(self, backend: Backend) -> "Moments":
+        """The same summary with a stack not much taller than wide, and `matrix` on the backend."""
+        d, here = len(self.origin), self._on(backend)
+        if self.height <= d + min(d, 4 * PASS_ROWS) + PASS_ROWS:
+            return here
+        part = condense(backend, Centred(DenseSource(self.stack())), self.dtype)
+        return replace(here, matrix=_plus(here.matrix, part.matrix), rows=part.rows)
+
+    def on_host(self, backend: Backend) -> "Moments":
+        return self if self.matrix is None else replace(self, matrix=backend.to_host(self.matrix))
+
+    def stack(self) -> np.ndarray:
+        if len(self.rows) == 1:
+            return self.rows[0]
+        return np.concatenate([np.empty((0, len(self.origin))), *self.rows])
+
+    def squares(self, backend: Backend) -> np.ndarray:
+        """Each column's weighted sum of squares about its mean, on the host."""
+        total = np.zeros(len(self.origin)) if self.dropped is None else self.dropped.copy()
+        if self.matrix is not None:
+            total += np.maximum(backend.to_host(self.matrix.diagonal().copy()), 0)
+        for rows in self.rows:
+            total += np.einsum("ij,ij->j", rows, rows)
+        return total
+
+    def scatter(self, backend: Backend) -> Array:
+        """The whole scatter, as a new backend array. Squaring blurs its smallest directions."""
+        rows = backend.asarray(self.stack())
+        total = rows.T @ rows
+        if self.matrix is not None:
+            total += backend.asarray(self.matrix)
+        return total
+
+    def factor(self, backend: Backend) -> Array:
+        """A new backend array F, of any height, whose FᵀF is the scatter in every direction."""
+        parts = [backend.asarray(self.stack())]
+        if self.matrix is not None:
+            parts.append(scatter_factor(backend, backend.asarray(self.matrix)))
+        return backend.xp.concatenate(parts)
+
+    def _on(self, backend: Backend) -> "Moments":
+        return self if self.matrix is None else replace(self, matrix=backend.asarray(self.matrix))
+
+
+def summarise(
+    backend: Backend, source: Source, *, center: bool = True, weights: np.ndarray | None = None
+) -> Moments:
+    """The summary of a source, on the host. Without `center` its mean is zero."""
+    empty = Moments.empty(source.shape[1])
+    return empty.absorb(backend, source, center=center, weights=weights).on_host(backend)
+
+
+def stacked(
+    backend: Backend, source: Source, *, center: bool = True, weights: np.ndarray | None = None
+) -> Moments:
+    """A summary that simply keeps the centred rows."""
+    n, d = source.shape
+    rows = np.empty((n, d))
+    for start, chunk in source.chunks(n):
+        rows[start : start + chunk.shape[0]] = backend.to_host(chunk)
+    if not np.isfinite(rows).all():
+        refuse_non_finite(backend, source)
+    weight = total_weight(source, weights)
+    origin = offset = np.zeros(d)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if center and weight:
+            # Starting from one of the rows makes a constant column exactly zero.
+            origin = rows[0 if weights is None else weights.argmax()].copy()
+            rows -= origin
+            offset = (rows.sum(axis=0) if weights is None else weights @ rows) / weight
+            rows -= offset
+        if weights is not None:
+            rows *= np.sqrt(weights)[:, None]
+    _refuse_overflow(rows)
+    precision = working_dtype(source.dtype).name
+    kept = (rows,) if rows.any() else ()
+    return Moments(n, weight, *_two_sum(origin, offset), precision, None, kept)
+
+
+def _condensed(
+    backend: Backend, source: Source, center: bool, weights: np.ndarray | None
+) -> Moments:
+    n, d = source.shape
+    weight = total_weight(source, weights)
+    data = first_guess(backend, source, center, weights)
+    dtype = working_dtype(source.dtype)
+    part = condense(backend, data, dtype, recentre=weight if center else None)
+    mean = _two_sum(np.zeros(d) if data.origin is None else data.origin, part.offset)
+    return Moments(n, weight, *mean, dtype.name, part.matrix, part.rows)
+
+
+def _two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded sum and its exact error (Knuth), so that the origin follows a drifting mean."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _plus(a: Array | None, b: Array | None) -> Array | None:
+    return a if b is None else b if a is None else a + b
+
+
+def _refuse_overflow(rows: np.ndarray) -> None:
+    # Not BLAS, whose threads take longer to wake than a small batch does to sum.
+    if not np.einsum("ij,ij->", rows, rows) < LARGEST_VARIANCE:
+        raise ValueError(
+            "The values are too large: their variance is beyond what float64 can work with. "
+            "Divide the data by a constant first."
+        )

@@ -1,0 +1,31 @@
+"""An approximate summary of fixed rank, for streams too wide for a d x d matrix.
+
+The stack is cut back to its leading directions whenever it has grown. What is cut is still
+counted by column, so means, scales and the total variance stay exact, and no component's
+variance is overstated.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpupca.backends.base import Backend
+from gpupca.pca.streaming.moments import Moments
+
+SPARE_RANK = 50  # directions kept beyond the components asked for
+GROWTH = 2  # the stack is cut once it is this many times the rank
+
+
+def truncated(backend: Backend, summary: Moments, rank: int, scale: bool) -> Moments:
+    """With `scale`, directions are ranked in units of each column's deviation so far."""
+    if summary.height < GROWTH * rank or summary.matrix is not None:
+        return summary
+    xp, rows = backend.xp, backend.asarray(summary.stack())
+    squares = summary.squares(backend)
+    ranked = rows / backend.asarray(np.sqrt(np.where(squares > 0, squares, 1))) if scale else rows
+    gram = ranked @ ranked.T
+    with backend.dense_work(len(gram)):
+        _, mixes = backend.eigh(gram)
+    kept = backend.to_host(xp.ascontiguousarray(mixes[:, :rank].T) @ rows)
+    dropped = np.maximum(squares - np.einsum("ij,ij->j", kept, kept), 0)
+    return replace(summary, rows=(kept,), dropped=dropped)

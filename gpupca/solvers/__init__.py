@@ -1,1 +1,0 @@
-"""The mathematics, written once against a backend."""

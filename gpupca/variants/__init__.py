@@ -1,0 +1,1 @@
+"""The relatives of PCA. Each folder has its own plan and fit."""

@@ -1,0 +1,1 @@
+"""Control statistics, their limits, and drift."""

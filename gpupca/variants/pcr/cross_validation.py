@@ -1,0 +1,143 @@
+"""Held-out errors of principal component regression, from one decomposition a fold.
+
+Where folds are unions of a few groups of rows, as with k folds, each group's moments are taken
+once and a fold merges its groups. Any other fold is decomposed and scored from its own rows.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
+from itertools import chain, islice
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT64, Backend
+from gpupca.pca.decomposition import Decomposition
+from gpupca.pca.direct import REFINE_BELOW
+from gpupca.pca.streaming.solve import solve_summary
+from gpupca.progress import Stage
+from gpupca.variants.pcr.moments import JointMoments
+from gpupca.variants.pcr.regression import Path, Samples, path_errors, regress
+
+MOST_GROUPS = 64
+
+# The indices of the training rows and of the test rows.
+Split = tuple[np.ndarray, np.ndarray]
+Decomposer = Callable[[Samples, int], Decomposition]
+
+
+class _ByRows:
+    def __init__(self, backend: Backend, samples: Samples, decompose: Decomposer) -> None:
+        self.backend, self.samples, self.decompose = backend, samples, decompose
+
+    def errors(self, train: np.ndarray, test: np.ndarray, most: int) -> np.ndarray:
+        rows = self.samples.subset(train)
+        path = regress(self.backend, rows, self.decompose(rows, min(most, len(train))))
+        return path_errors(self.backend, self.samples.subset(test), path)
+
+    def fit_all(self, count: int) -> tuple[Decomposition, Path]:
+        found = self.decompose(self.samples, count)
+        return found, regress(self.backend, self.samples, found)
+
+
+class _ByGroups:
+    def __init__(self, backend: Backend, samples: Samples, labels: np.ndarray, scale: bool) -> None:
+        self.backend, self.samples, self.labels, self.scale = backend, samples, labels, scale
+        self.groups = [
+            JointMoments.of(backend, samples.subset(np.flatnonzero(labels == label)))
+            for label in range(labels.max() + 1)
+        ]
+
+    def errors(self, train: np.ndarray, test: np.ndarray, most: int) -> np.ndarray:
+        with self.backend.dense_work(self.samples.source.shape[1]):
+            _, path = self._fit(self._merged(train), most)
+            errors = self._merged(test).errors(self.backend, path)
+        if errors is None:
+            return path_errors(self.backend, self.samples.subset(test), path)
+        return errors
+
+    def fit_all(self, count: int) -> tuple[Decomposition, Path]:
+        found, path = self._fit(reduce(JointMoments.merge, self.groups), count)
+        # The moments' slopes take the scores to be uncorrelated, which rounding may not leave them.
+        if found.dtype == FLOAT64 and found.variances[-1] > REFINE_BELOW * found.variances[0]:
+            return found, path
+        return found, regress(self.backend, self.samples, found)
+
+    def _merged(self, rows: np.ndarray) -> JointMoments:
+        labels = np.flatnonzero(np.bincount(self.labels[rows]))
+        return reduce(JointMoments.merge, (self.groups[label] for label in labels))
+
+    def _fit(self, moments: JointMoments, most: int) -> tuple[Decomposition, Path]:
+        count = min(most, moments.summary.count)
+        found = solve_summary(self.backend, moments.summary, count, scale=self.scale)
+        return found, moments.path(self.samples.source, found)
+
+
+def cross_validate(
+    backend: Backend,
+    samples: Samples,
+    splits: Iterable[Split],
+    most: int,
+    scale: bool | str,
+    decompose: Decomposer,
+) -> tuple[np.ndarray, Decomposition, Path]:
+    """The errors, by count (1 to `most`) and fold, and the fit to all rows with the best count.
+
+    A fold with too few rows for some counts repeats its last error for them.
+    """
+    checked = _checked(splits, samples)
+    first = list(islice(checked, MOST_GROUPS + 1))
+    if not first:
+        raise ValueError("cv gave no splits. A generator can be read only once: pass a list.")
+    labels = None if scale == "robust" else _group_labels(backend, samples, first, most)
+    # Merged target means keep their digits only near zero.
+    origin = samples.target_mean()
+    samples = replace(samples, targets=samples.targets - origin)
+    folds = (
+        _ByRows(backend, samples, decompose)
+        if labels is None
+        else _ByGroups(backend, samples, labels, bool(scale))
+    )
+    columns, stage = [], Stage("folds")
+    for train, test in chain(first, checked):
+        by_count = folds.errors(train, test, most)
+        columns.append(by_count[np.minimum(np.arange(most), len(by_count) - 1)])
+        stage.reach(len(columns))
+    errors = np.column_stack(columns)
+    found, path = folds.fit_all(int(errors.mean(axis=1).argmin()) + 1)
+    return errors, found, replace(path, target_mean=origin + path.target_mean)
+
+
+def _checked(splits: Iterable[Split], samples: Samples) -> Iterator[Split]:
+    everyone, weights = np.arange(len(samples.targets)), samples.weights
+    for fold, split in enumerate(splits):
+        train, test = everyone[split[0]], everyone[split[1]]
+        sizes = [len(rows) if weights is None else weights[rows].sum() for rows in (train, test)]
+        if len(train) < 2 or sizes[0] <= 1 or sizes[1] == 0:
+            raise ValueError(
+                f"Fold {fold} has {sizes[0]:g} sample(s) to train on and {sizes[1]:g} to test on, "
+                "counting weights, but needs more than 1 and more than 0. Use fewer folds, or "
+                "more rows or larger weights."
+            )
+        yield train, test
+
+
+def _group_labels(
+    backend: Backend, samples: Samples, splits: list[Split], most: int
+) -> np.ndarray | None:
+    """One label for the rows that have the same part in every fold, or None if too costly."""
+    n, d = samples.source.shape
+    # With few components of many columns, Krylov steps cost less than scatters.
+    if len(splits) > MOST_GROUPS or n < 2 * d or d > len(splits) * (12 * most + 400):
+        return None
+    limit = min(MOST_GROUPS, backend.hardware().free_bytes // (32 * d * d) - 2)
+    labels = np.zeros(n, np.int64)
+    for rows in chain.from_iterable(splits):
+        uses = np.bincount(rows, minlength=n)
+        if uses.max() > 1:
+            return None
+        labels = 2 * labels + uses
+        labels = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+        if labels.max() >= limit:
+            return None
+    return labels

@@ -1,19 +1,24 @@
 import os
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from gpupca.backends.choice import cuda_works
+from tests.optional import Absent
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    max_examples=30,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        max_examples=30,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 HAS_GPU = cuda_works(os.getpid())
 
@@ -30,3 +35,28 @@ def backend(request):
         with emulation.install():
             yield request.param
         cuda_works.cache_clear()
+
+
+def pytest_runtest_setup(item):
+    for value in item.callspec.params.values() if hasattr(item, "callspec") else ():
+        if isinstance(value, Absent):
+            value.skip()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test, page or example that imports a package which is not installed is skipped.
+
+    If gpupca itself asked for the package, outside the plots, that is a fault.
+    """
+    try:
+        return (yield)
+    except ImportError as error:
+        missing = error if error.name else error.__cause__
+        package = (getattr(missing, "name", None) or "gpupca").partition(".")[0]
+        asker = pytest.ExceptionInfo.from_exception(error).traceback[-1].path
+        source = Path(find_spec("gpupca").origin).parent
+        ours = Path(asker).is_relative_to(source) and Path(asker).parent != source / "plot"
+        if ours or find_spec(package):
+            raise
+        pytest.skip(f"needs {package}")

@@ -1,12 +1,10 @@
 """The same float64 values in every container. Each maker takes the values and a folder."""
 
-import h5py
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-import zarr
 from scipy import sparse
+
+from tests.optional import h5py, pd, pl, zarr
 
 
 def counts(n, d, seed=0):

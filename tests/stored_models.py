@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 from sklearn.model_selection import KFold
 
 import gpupca
 from gpupca.storage.archive import FORMAT_VERSION
+from tests.optional import pd
 from tests.reference import cloud
 
 FOLDER = Path(__file__).parent / "models"

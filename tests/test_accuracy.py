@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gpupca import PCA
+from tests.optional import given, st
 from tests.reference import assert_promise, cloud, standardised
 
 WIDTH = 37

@@ -5,19 +5,15 @@ import signal
 import threading
 from pathlib import Path
 
-import dask
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client, LocalCluster
 from sklearn.exceptions import ConvergenceWarning
 
 from gpupca import PCA, PCR, IncrementalPCA
 from gpupca.backends.cpu import blas_threads
 from gpupca.sources.dask import DaskSource
+from tests.optional import da, dask, dd, distributed, pd
 from tests.reference import assert_promise, cloud
 
 
@@ -191,7 +187,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(tmp_path):
     lazy = da.from_array(X, chunks=(500, -1))
     wide = cloud(60, np.geomspace(3, 0.1, 10), d=600)
     with (
-        LocalCluster(
+        distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
             processes=True,
@@ -200,7 +196,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(tmp_path):
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             local_directory=str(tmp_path),
         ) as cluster,
-        Client(cluster) as client,
+        distributed.Client(cluster) as client,
         dask.config.set(scheduler="distributed"),
     ):
         workers = client.run(os.getpid).values()

@@ -4,17 +4,15 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 import sklearn.decomposition
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpupca import PCA, IncrementalPCA, load, save
 from gpupca.pca.streaming import stream as streaming
+from tests.optional import given, pd, st
 from tests.reference import assert_promise, cloud, standardised
 
 

@@ -5,8 +5,6 @@ import tracemalloc
 
 import ml_dtypes
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from scipy import sparse
 from threadpoolctl import threadpool_info
@@ -15,6 +13,7 @@ from gpupca import PCA, progress
 from gpupca.sources import base
 from gpupca.sources.dense import DenseSource
 from tests.containers import CONTAINERS, counts, needs_torch
+from tests.optional import pd, pl
 from tests.reference import assert_promise, assert_scores, cloud
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*([Ss]parse|DIA|matrix subclass)")

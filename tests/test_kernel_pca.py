@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn.decomposition
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.kernel_approximation import Nystroem
@@ -20,6 +18,7 @@ from gpupca.backends.base import Backend, Hardware
 from gpupca.backends.cpu import CpuBackend
 from gpupca.variants.kernel import preimage
 from gpupca.variants.kernel.plan import kernel_route
+from tests.optional import given, settings, st
 from tests.reference import cloud
 
 KERNELS = {

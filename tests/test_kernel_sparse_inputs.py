@@ -2,7 +2,6 @@
 
 import importlib
 
-import dask.array
 import numpy as np
 import pytest
 from scipy import sparse
@@ -10,6 +9,7 @@ from sklearn.base import clone
 
 from gpupca import KernelPCA, SparsePCA
 from tests.containers import CONTAINERS, counts
+from tests.optional import da, dask
 
 MODELS = {
     "linear": KernelPCA(2, fit_inverse_transform=True),
@@ -43,12 +43,12 @@ def test_host_containers(backend, name, kind, tmp_path):
 
 def test_dask_arrays(name):
     X = counts(60, 12)
-    given = dask.array.from_array(X, chunks=(25, 12))
+    given = da.from_array(X, chunks=(25, 12))
     assert_same_as_numpy(name, "cpu", X, given, lambda result: result.compute())
 
 
 def test_dask_results_are_lazy(name):
-    unreadable = dask.array.from_delayed(dask.delayed(pytest.fail)("computed"), (9, 12), float)
+    unreadable = da.from_delayed(dask.delayed(pytest.fail)("computed"), (9, 12), float)
     model = clone(MODELS[name]).fit(counts(60, 12))
     assert model.inverse_transform(model.transform(unreadable)).shape == (9, 12)
 

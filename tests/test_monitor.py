@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.signal
 import scipy.sparse
@@ -11,6 +10,7 @@ import gpupca
 from gpupca import PCA, Monitor
 from gpupca.variants.monitor.limits import sample_limit
 from tests.containers import counts, needs_torch
+from tests.optional import pd
 from tests.reference import cloud
 
 DEVIATIONS = np.array([6, 4, 2.5, 1, 0.9, 0.8, 0.7, 0.6])

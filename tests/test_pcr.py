@@ -1,7 +1,6 @@
 import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn import model_selection as splitters
@@ -14,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpupca import PCA, PCR, PCRCV
 from tests.containers import counts, needs_torch
+from tests.optional import pd
 from tests.reference import cloud
 
 

@@ -1,19 +1,17 @@
 """What the plots draw, read back from the axes."""
 
-import dask.array
-import matplotlib
 import numpy as np
-import pandas as pd
-import pyarrow
 import pytest
-from matplotlib import pyplot
 from sklearn.datasets import load_wine
 
 import gpupca
 from gpupca import PCA, plot
+from tests.optional import da, pd, pyarrow
 from tests.reference import cloud
 
-matplotlib.use("Agg")
+pytest.importorskip("pandas")
+pyplot = pytest.importorskip("matplotlib.pyplot")
+pyplot.switch_backend("Agg")
 WINE = load_wine(as_frame=True)
 MODEL = PCA(scale=True).fit(WINE.data)
 SHARES = np.linalg.eigvalsh(WINE.data.corr())[::-1] / 13
@@ -153,7 +151,7 @@ def test_classes_with_a_missing_entry_stay_classes(color):
 
 
 def test_classes_from_arrow_and_dask():
-    for color in (pyarrow.array(WINE.target), dask.array.from_array(WINE.target.to_numpy())):
+    for color in (pyarrow.array(WINE.target), da.from_array(WINE.target.to_numpy())):
         ax = plot.scores(MODEL, WINE.data, color)
         assert legend(ax) == ["0", "1", "2"]
         assert not ax.get_legend().get_title().get_text()

@@ -1,6 +1,4 @@
-import dask.array
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.sparse
@@ -9,6 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpupca import PCA, ProbabilisticPCA
+from tests.optional import da, pd
 from tests.reference import cloud
 
 
@@ -123,7 +122,7 @@ def test_constant_columns_keep_their_value():
         lambda gaps: pd.DataFrame(gaps).astype("Float32"),
         np.asfortranarray,
         scipy.sparse.csr_array,
-        dask.array.from_array,
+        da.from_array,
     ],
 )
 def test_every_way_to_mark_a_gap(wrap):

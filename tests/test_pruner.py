@@ -1,7 +1,4 @@
-import dask.array
-import dask.dataframe
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -9,6 +6,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from gpupca import CorrelationPruner
 from gpupca.variants.pruner import twins as pruning
 from tests.containers import counts, hdf5, needs_torch
+from tests.optional import da, dd, pd
 
 
 def greedy_twins(X, threshold):
@@ -80,8 +78,8 @@ def test_a_dropped_column_displaces_no_other():
     [
         hdf5,
         lambda X, _: needs_torch().tensor(X),
-        lambda X, _: dask.array.from_array(X, 80),
-        lambda X, _: dask.dataframe.from_array(X, 80),
+        lambda X, _: da.from_array(X, 80),
+        lambda X, _: dd.from_array(X, 80),
     ],
 )
 def test_other_containers_are_sliced(tmp_path, convert):

@@ -1,4 +1,3 @@
-import dask.array
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,6 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpupca import RobustPCA
+from tests.optional import da
 
 
 def planted(n, d, rank, share=0.05, size=10.0, noise=0.0):
@@ -173,7 +173,7 @@ def test_scale_evens_out_units():
     assert error(model.inverse_transform(model.transform(X * units)) / units, low) < 1e-5
 
 
-@pytest.mark.parametrize("wrap", [np.asfortranarray, scipy.sparse.csr_array, dask.array.from_array])
+@pytest.mark.parametrize("wrap", [np.asfortranarray, scipy.sparse.csr_array, da.from_array])
 def test_float32_in_other_containers(wrap):
     X, low, _ = planted(120, 100, 4)
     X = wrap((X + 100).astype(np.float32))

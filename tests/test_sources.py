@@ -4,19 +4,16 @@ import subprocess
 import sys
 from decimal import Decimal
 
-import h5py
 import ml_dtypes
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-import zarr
 from scipy import sparse
 
 from gpupca.sources import as_source, base, sorted_runs
 from gpupca.sources.views import RowSubset
 from gpupca.sources.weights import check_weights
 from tests.containers import CONTAINERS, SPARSE, counts, needs_torch
+from tests.optional import h5py, pd, pl, zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*([Ss]parse|DIA|matrix subclass)")
 

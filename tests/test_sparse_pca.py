@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn.decomposition
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
@@ -13,6 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.data import Data, generate
 from gpupca import SparsePCA
+from tests.optional import given, st
 from tests.reference import cloud
 
 

@@ -8,12 +8,12 @@ import sys
 import zipfile
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, clone
 
 import gpupca
 from gpupca import PCA, load, save
+from tests.optional import pd
 from tests.reference import assert_promise
 from tests.stored_models import CASES, FOLDER, FRAME, ROWS, TARGET
 

@@ -1,12 +1,11 @@
-import dask.array
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpupca import TrimmedPCA
+from tests.optional import da, pd
 from tests.reference import assert_promise, cloud
 
 
@@ -79,7 +78,7 @@ def test_scaling_makes_units_irrelevant(scale):
     np.testing.assert_allclose(other.components_, plain.components_, atol=1e-7)
 
 
-@pytest.mark.parametrize("wrap", [scipy.sparse.csr_array, pd.DataFrame, dask.array.from_array])
+@pytest.mark.parametrize("wrap", [scipy.sparse.csr_array, pd.DataFrame, da.from_array])
 def test_float32_in_other_containers(wrap):
     X = contaminated(2200, 12, "huge")[0].astype(np.float32)
     model = TrimmedPCA(3).fit(wrap(X))

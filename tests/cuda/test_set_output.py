@@ -1,14 +1,13 @@
 """`set_output` makes frames of scores that were computed on a GPU."""
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
 
 import gpupca
 from tests.cuda.matrices import normal
+from tests.optional import pd, pl
 
 X = normal(60, 6, np.float64) * np.geomspace(8, 1, 6)
 TRANSFORMERS = [

@@ -10,11 +10,12 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 import scipy.sparse
-from sklearn.datasets import load_digits, load_sample_image
+
+from benchmarks import real
 
 BLOCK_CELLS = 1 << 22  # small, so that making the input does not set the peak of memory
 
-# The deviations along the principal axes, from the axes' numbers 1, 2, ...
+# The standard deviations along the principal axes, from the axes' numbers 1, 2, ...
 SPECTRA = {
     "power": lambda index: index**-0.5,
     "flat": lambda index: np.linspace(1, 0.9, len(index)),
@@ -26,14 +27,14 @@ SPECTRA = {
 
 @dataclass(frozen=True)
 class Data:
-    """A recipe for a matrix. `kind` is one of SPECTRA, "digits" or "patches"."""
+    """A recipe for a matrix. `kind` is one of SPECTRA, or of those in `benchmarks.real`."""
 
     rows: int
     columns: int
     dtype: str = "float32"
     kind: str = "power"
-    offset: float = 1.0  # the size of the column means, in deviations of a cell
-    density: float | None = None  # the filled share of a CSR matrix
+    offset: float = 1.0  # the size of the column means, in standard deviations of a cell
+    density: float | None = None  # the filled proportion of a CSR matrix
     seed: int = 0
 
     def __str__(self) -> str:
@@ -72,9 +73,11 @@ def row_blocks(rows: int, columns: int) -> Iterator[slice]:
 
 @lru_cache(maxsize=1)  # neighbouring workloads share their matrix
 def generate(data: Data, xp: Any = np) -> Any:
-    """The matrix as an array of `xp`, or as a SciPy CSR array if it has a density."""
-    blocks = _real_blocks(data, xp) if data.kind not in SPECTRA else _gaussian_blocks(data, xp)
+    """The matrix as an array of `xp`, or as a SciPy CSR array if it is text or has a density."""
     dtype = np.dtype(data.dtype)
+    if data.kind in real.SPARSE:
+        return real.SPARSE[data.kind](data.rows, data.columns, data.seed).astype(dtype, copy=False)
+    blocks = _gaussian_blocks(data, xp) if data.kind in SPECTRA else _real_blocks(data, xp)
     if data.density:
         return scipy.sparse.vstack([_thinned(block, data.density, dtype) for _, block in blocks])
     X = xp.empty((data.rows, data.columns), dtype)
@@ -98,19 +101,16 @@ def _gaussian_blocks(data: Data, xp: Any) -> Iterator[tuple[slice, Any]]:
 
 
 def _real_blocks(data: Data, xp: Any) -> Iterator[tuple[slice, Any]]:
-    """Handwritten digits or square patches of a photograph, with values from 0 to 4."""
-    if data.kind == "digits":
-        yield slice(None), xp.asarray(load_digits().data[: data.rows, : data.columns] / 4)
-        return
-    rng, side = np.random.default_rng(data.seed), math.ceil(math.sqrt(data.columns / 3))
-    image = load_sample_image("china.jpg")
-    windows = np.lib.stride_tricks.sliding_window_view(image, (side, side), axis=(0, 1))
+    draw = real.DENSE[data.kind](data.columns, data.seed, xp)
     for rows in row_blocks(data.rows, data.columns):
-        top, left = rng.integers(windows.shape[:2], size=(rows.stop - rows.start, 2)).T
-        yield rows, xp.asarray(windows[top, left].reshape(len(top), -1)[:, : data.columns] / 64)
+        block = draw(rows.stop - rows.start)
+        # Pixels stay as they are in uint8. For other types they run from 0 to 4.
+        yield rows, block / 64 if block.dtype == np.uint8 and data.dtype != "uint8" else block
 
 
 def _stored(block: Any, dtype: np.dtype) -> Any:
+    if block.dtype == dtype:
+        return block
     if dtype.kind == "b":
         return block > 0.5
     if dtype.kind in "iu":

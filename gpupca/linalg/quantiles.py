@@ -3,12 +3,12 @@
 import numpy as np
 
 from gpupca.backends.base import Array, Backend
+from gpupca.backends.digits import BINS, DIGIT_BITS, count_digits, ordered_bits
 from gpupca.sources.base import Chunk, Source, working_dtype
 from gpupca.sources.centred import Centred
 
 # Longer columns are not sorted: few would fit in a block, and each block costs a pass.
 SORTED_ROWS = 1 << 17
-DIGIT_BITS = 8
 # The columns that share the passes of a radix selection. Their histograms take 16 MB.
 PANEL_COLUMNS = 2048
 
@@ -43,11 +43,14 @@ def column_quantiles(
     n, d = source.shape
     total = n if weights is None else weights.sum()
     lower, fraction = np.divmod(np.array(levels) * max(total - 1, 0), 1)
-    if weights is not None:
-        weights = _on_grid(weights)
-        total = weights.sum()
     # Repeat number i covers the running weight from i to i + 1; its middle is safe from rounding.
-    marks = np.minimum(np.concatenate([lower, lower + 1]) + 0.5, total * (1 - 1e-9))
+    marks = np.concatenate([lower, lower + 1]) + 0.5
+    if weights is not None:
+        # Whole numbers under 2⁵³ have exact sums, in whatever order a GPU adds them.
+        unit = 2 * np.spacing(total)
+        weights, marks = np.rint(weights / unit), marks / unit
+        total = weights.sum()
+    marks = np.minimum(marks, total * (1 - 1e-9))
 
     columns = np.arange(d)
     if source.stored is not None:
@@ -65,12 +68,6 @@ def column_quantiles(
     below, above = np.split(values, 2)
     with np.errstate(invalid="ignore"):  # the caller's next pass reports infinities
         return below + fraction[:, None] * (above - below)
-
-
-def _on_grid(weights: np.ndarray) -> np.ndarray:
-    """Weights rounded so that all their sums are exact, in whatever order a GPU adds them."""
-    step = 2 * np.spacing(weights.sum())
-    return np.rint(weights / step) * step
 
 
 def _stored_weight(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
@@ -104,7 +101,7 @@ def _select_by_sorting(
 
     n, d = source.shape
     values = xp.empty((d, len(marks)))
-    columns = max(1, 8 * SORTED_ROWS // n)
+    columns = max(1, backend.hardware().buffer_bytes // (256 * n))
     backend.map(Centred(source).T, select, working_dtype(source.dtype), values, max_rows=columns)
     return backend.to_host(values).T
 
@@ -126,41 +123,17 @@ def _select_by_digits(
         passed = running <= remaining[..., None]
         remaining -= np.where(passed, running, 0).max(axis=2)
         digits = passed.sum(axis=2).astype(keys.dtype)
-        keys = (keys << DIGIT_BITS) + digits if shift < top else digits - (1 << DIGIT_BITS - 1)
-    return _flip_negatives(keys).view(dtype)
+        keys = (keys << DIGIT_BITS) + digits if shift < top else digits - BINS // 2
+    return ordered_bits(keys).view(dtype)
 
 
 def _count_digits(
-    backend: Backend, source: Source, prefixes: np.ndarray, shift: int, row_weights: Array | None
+    backend: Backend, source: Source, prefixes: np.ndarray, shift: int, weights: Array | None
 ) -> np.ndarray:
-    """The weight of each digit at bit `shift`, among the keys that begin with each prefix."""
-    xp, d, bins = backend.xp, source.shape[1], 1 << DIGIT_BITS
-    is_first = shift + DIGIT_BITS == 8 * prefixes.itemsize
-    wanted = backend.asarray(prefixes)
-    first_bins = xp.arange(d) * bins
-
-    def histogram(places: Array, weights: Array | None) -> Array:
-        return xp.bincount(places, weights, d * bins) if len(places) else xp.zeros(d * bins)
+    """`count_digits` over all the rows, in one pass."""
+    wanted = backend.asarray(np.ascontiguousarray(prefixes))
 
     def count(block: Array, rows: slice) -> Array:
-        keys = _flip_negatives(xp.ascontiguousarray(block).view(prefixes.dtype))
-        keys >>= shift
-        if is_first:
-            weights = None if row_weights is None else xp.repeat(row_weights[rows], d)
-            return histogram((keys + (first_bins + bins // 2)).ravel(), weights)
-        leading, parts = keys >> DIGIT_BITS, []
-        for prefix in wanted:
-            cells = xp.flatnonzero(leading == prefix)
-            weights = None if row_weights is None else row_weights[rows][cells // d]
-            parts.append(histogram(cells % d * bins + (keys.ravel()[cells] & bins - 1), weights))
-        return xp.stack(parts)
+        return count_digits(block, wanted, shift, None if weights is None else weights[rows])
 
-    dtype, max_rows = working_dtype(source.dtype), max(1, (1 << 21) // d)
-    counts = backend.fold(Centred(source), count, dtype, max_rows=max_rows)
-    return backend.to_host(counts).reshape(len(prefixes), d, bins)
-
-
-def _flip_negatives(bits: Array) -> Array:
-    """Turn the bits of floats into integers of the same order, or back, in place."""
-    bits ^= (bits >> (8 * bits.itemsize - 1)) & int(np.iinfo(bits.dtype).max)
-    return bits
+    return backend.to_host(backend.fold(Centred(source), count, working_dtype(source.dtype)))

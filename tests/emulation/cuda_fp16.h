@@ -24,6 +24,7 @@ inline To from_bits(From from) {
 }
 inline float __uint_as_float(unsigned x) { return from_bits<float>(x); }
 inline unsigned __float_as_uint(float x) { return from_bits<unsigned>(x); }
+inline void atomicAdd(unsigned long long *at, unsigned long long x) { *at += x; }
 inline void atomicMax(unsigned *at, unsigned x) { if (x > *at) *at = x; }
 
 // Three letters for each parameter: pointer or value, float or not, and the size of the element.

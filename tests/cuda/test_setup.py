@@ -10,12 +10,12 @@ import pytest
 from gpupca import PCA, show_config
 from gpupca.backends.base import FLOAT32, FLOAT64
 from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
-from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.self_check import LEAST_TRUNCATION, tensor_core_truncation
 from gpupca.sources import as_source
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+from tests import emulation
 from tests.cuda.matrices import assert_within_rounding, blocks_of, centred_pair, normal
 from tests.emulation import cublas, device
 
@@ -127,9 +127,9 @@ def test_a_card_that_fails_gets_plain_cublas(unchecked, monkeypatch, fault):
     assert PCA(2, backend="cuda").fit(normal(20_000, 64)).plan_.arithmetic != "float16"
 
 
-def test_slow_float64_reaches_the_planner(emulated, monkeypatch):
-    monkeypatch.setitem(device.ATTRIBUTES, "SingleToDoublePrecisionPerfRatio", (87, 64))
-    rates = Card(emulated.xp, 0).hardware(tensor_cores=False).rates
+def test_slow_float64_reaches_the_planner():
+    with emulation.install(emulation.RTX_4090):
+        rates = CudaBackend().hardware().rates
     assert rates["float32"] == 64 * rates["float64"]
 
 

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.emulation import device
+from tests.emulation import counters, device
+from tests.emulation.counters import count, footprint
 
 # Keywords of NumPy's that CuPy's functions and methods lack.
 MISSING_KEYWORDS = frozenset(
@@ -62,7 +63,11 @@ class ndarray:
         return getattr(module, function.__name__)(*arguments, **options)
 
     def get(self, stream=None, order="C"):
-        return np.array(self._values, order=order)
+        return np.array(self._fetched(), order=order)
+
+    def _fetched(self):
+        count(synchronisations=1, downloaded=self.nbytes)
+        return self._values
 
     def set(self, arr, stream=None):
         if not isinstance(arr, np.ndarray) or (arr.shape, arr.dtype) != (self.shape, self.dtype):
@@ -84,24 +89,34 @@ class ndarray:
     def __getitem__(self, key):
         key = _index(key)
         # An integer index gives a view in CuPy, where NumPy gives a scalar.
-        return _wrap(self._values[key if any(k is ... for k in key) else (*key, ...)], [self])
+        chosen = self._values[key if any(k is ... for k in key) else (*key, ...)]
+        if _gathers(key):
+            count(launches=1, bytes_moved=2 * chosen.nbytes, synchronisations=_masks(key))
+        return _wrap(chosen, [self])
 
     def __setitem__(self, key, value):
         key = _index(key)
         # Assigning through index arrays uploads the value; assigning to a slice does not.
-        if not any(isinstance(part, np.ndarray | list) for part in key):
+        if not _gathers(key):
             value = _operand(value, [])
+        if counters.active:
+            target, given = np.asarray(self._values[key]), np.asarray(_unwrap(value))
+            # CuPy skips the copy of an array onto itself.
+            if target.__array_interface__ != given.__array_interface__:
+                waits = _masks(key) if given.size > 1 else 0
+                moved = footprint(target) + footprint(given)
+                count(launches=1, bytes_moved=moved, synchronisations=waits)
         with np.errstate(all="ignore"):
             on_current_device(self)[key] = _unwrap(value)
 
     def __bool__(self):
-        return bool(self._values)
+        return bool(self._fetched())
 
     def __int__(self):
-        return int(self._values)
+        return int(self._fetched())
 
     def __float__(self):
-        return float(self._values)
+        return float(self._fetched())
 
     def __format__(self, specification):
         return format(self._values, specification)
@@ -110,16 +125,16 @@ class ndarray:
         return repr(self._values)
 
     def item(self):
-        return self._values.item()
+        return self._fetched().item()
 
     def tolist(self):
-        return self._values.tolist()
+        return self._fetched().tolist()
 
     def astype(self, dtype, order="K", copy=True):
         return call(np.ndarray.astype, self, dtype, order, copy=copy)
 
     def sort(self, axis=-1):
-        self._values.sort(axis)
+        call(np.ndarray.sort, self, axis)
 
     def argsort(self, axis=-1):
         return call(np.argsort, self, axis, "stable")
@@ -137,6 +152,15 @@ def _unwrap(value):
 
 def _index(key):
     return tuple(map(_unwrap, key if isinstance(key, tuple) else (key,)))
+
+
+def _gathers(key):
+    return any(isinstance(part, np.ndarray | list) for part in key)
+
+
+def _masks(key):
+    """The host must learn how many cells each mask selects."""
+    return sum(isinstance(part, np.ndarray) and part.dtype == bool for part in key)
 
 
 def _operand(value, seen):
@@ -175,7 +199,11 @@ def call(function, *arguments, **options):
     arguments = _operand(arguments, operands)
     options = {name: _operand(value, operands) for name, value in options.items()}
     with np.errstate(all="ignore"):
-        return _wrap(function(*arguments, **options), operands)
+        result = function(*arguments, **options)
+    if counters.active:
+        values = [operand._values for operand in operands]
+        counters.count_call(function.__name__.strip("_"), arguments, options, values, result)
+    return _wrap(result, operands)
 
 
 def _method(function, reflected=False):
@@ -207,7 +235,10 @@ def array(source, dtype=None, copy=True, order="K"):
     if isinstance(source, ndarray):
         if not copy and source._allocation.device != device.current.device:
             copy = True
-        return _wrap(np.array(source._values, dtype, copy=copy or None, order=order), [source])
+        values = np.array(source._values, dtype, copy=copy or None, order=order)
+        if values is not source._values:
+            count(launches=1, bytes_moved=footprint(source._values) + values.nbytes)
+        return _wrap(values, [source])
     if isinstance(source, list | tuple) and any(isinstance(part, ndarray) for part in source):
         return call(np.array, source, dtype)
     values = np.array(source, dtype, order=order)

@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 
+from tests.emulation.counters import count, footprint
 from tests.emulation.device import pool
 
 CUBLAS_OP_N, CUBLAS_OP_T = 0, 1
@@ -25,19 +26,19 @@ class CUBLASError(RuntimeError):
     pass
 
 
-def _at(address, dtype, count):
-    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype)
+def _at(address, dtype, size):
+    return np.frombuffer((ctypes.c_char * (size * dtype.itemsize)).from_address(address), dtype)
 
 
 def _matrices(address, kind, leading, stride, batches, rows, columns):
     dtype = _DTYPES[kind]
-    count = (batches - 1) * stride + (columns - 1) * leading + rows
-    if leading < rows or not pool.holds(address, address + count * dtype.itemsize):
+    size = (batches - 1) * stride + (columns - 1) * leading + rows
+    if leading < rows or not pool.holds(address, address + size * dtype.itemsize):
         raise CUBLASError("CUBLAS_STATUS_INVALID_VALUE")
     assert kind != 2 or (address % 16, leading % 8) == (0, 0), "this would miss the tensor cores"
     strides = (stride * dtype.itemsize, dtype.itemsize, leading * dtype.itemsize)
     return np.lib.stride_tricks.as_strided(
-        _at(address, dtype, count), (batches, rows, columns), strides
+        _at(address, dtype, size), (batches, rows, columns), strides
     )
 
 
@@ -68,6 +69,10 @@ def gemmStridedBatchedEx(
     result = _matrices(C, Ctype, ldc, strideC, batchCount, m, n)
     left, right = left.mT if transa else left, right.mT if transb else right
     (alpha,), (beta,) = _at(alpha, result.dtype, 1), _at(beta, result.dtype, 1)
+    # A panel of a scatter lies within the other operand, so the cache serves it.
+    read = footprint(left) if A == B else footprint(left) + footprint(right)
+    moved = read + footprint(result) * (2 if beta else 1)
+    count(launches=1, bytes_moved=moved, **{left.dtype.name: batchCount * m * n * k})
     with np.errstate(all="ignore"):
         if adder_bits and Atype == 2:
             product = _truncated_product(left, right)

@@ -2,21 +2,46 @@
 
 import threading
 import weakref
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tests.emulation.counters import count
+
 COUNT = 2
-TOTAL_BYTES = 16 << 30
-# Those of an H100, by the names and numbers of cudaDeviceAttr.
+# The numbers of cudaDeviceAttr, and the fields of `Model` that answer them.
 ATTRIBUTES = {
-    "ClockRate": (13, 1_980_000),
-    "MultiProcessorCount": (16, 132),
-    "MemoryClockRate": (36, 2_619_000),
-    "GlobalMemoryBusWidth": (37, 5120),
-    "SingleToDoublePrecisionPerfRatio": (87, 2),
+    "ClockRate": (13, "clock_khz"),
+    "MultiProcessorCount": (16, "multiprocessors"),
+    "MemoryClockRate": (36, "memory_clock_khz"),
+    "GlobalMemoryBusWidth": (37, "bus_bits"),
+    "MaxThreadsPerMultiProcessor": (39, "threads"),
+    "SingleToDoublePrecisionPerfRatio": (87, "float64_slowdown"),
 }
+
+
+@dataclass(frozen=True)
+class Model:
+    """What the driver says of a kind of device."""
+
+    name: str
+    capability: str
+    total_bytes: int
+    multiprocessors: int
+    threads: int  # resident on each multiprocessor
+    clock_khz: int
+    memory_clock_khz: int
+    bus_bits: int
+    float64_slowdown: int
+
+
+H100 = Model("H100", "90", 80 << 30, 132, 2048, 1_980_000, 2_619_000, 5120, 2)
+RTX_4090 = Model("RTX 4090", "89", 24 << 30, 128, 1536, 2_520_000, 10_501_000, 384, 64)
+# A GTX 1650, of whose 4 GB other programs have left a little.
+SMALL = Model("GTX 1650", "75", 256 << 20, 14, 1024, 1_665_000, 4_001_000, 128, 32)
+model = H100
 
 
 class OutOfMemoryError(MemoryError):
@@ -35,7 +60,7 @@ class Allocation:
     def __init__(self, values):
         self.bounds, self.device = byte_bounds(values), current.device
         with pool.lock:
-            if pool.used + values.nbytes > (pool.limit or TOTAL_BYTES):
+            if pool.used + values.nbytes > min(pool.limit or model.total_bytes, model.total_bytes):
                 raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes.")
             pool.used += values.nbytes
             pool.peak = max(pool.peak, pool.used)
@@ -74,6 +99,7 @@ class Pool:
             self.used -= size
 
     def count_upload(self, size):
+        count(uploaded=size)
         with self.lock:
             self.uploaded += size
 
@@ -109,6 +135,8 @@ class Stream:
         assert isinstance(event, Event)
 
     def synchronize(self):
+        # The upload threads wait for streams of their own, which holds up no kernel.
+        count(synchronisations=int(self is current.streams[-1]))
         while self.queued:
             np.copyto(*self.queued.pop(0), casting="no")
         self.busy = False
@@ -127,7 +155,7 @@ current = _Current()
 
 
 class Device:
-    compute_capability = "90"
+    compute_capability = property(lambda self: model.capability)
 
     def __init__(self, device=None):
         self.id, self._before = current.device if device is None else device, []
@@ -149,12 +177,12 @@ runtime = SimpleNamespace(
     CUDA_R_32F=0,
     CUDA_R_64F=1,
     CUDA_R_16F=2,
-    deviceGetAttribute=lambda attribute, device: dict(ATTRIBUTES.values())[attribute],
+    deviceGetAttribute=lambda number, device: getattr(model, dict(ATTRIBUTES.values())[number]),
     driverGetVersion=lambda: 13000,
     runtimeGetVersion=lambda: 13000,
     getDevice=lambda: current.device,
     getDeviceCount=lambda: COUNT,
-    getDeviceProperties=lambda device: {"name": b"Emulated GPU"},
-    memGetInfo=lambda: (TOTAL_BYTES - pool.used, TOTAL_BYTES),
+    getDeviceProperties=lambda device: {"name": f"Emulated GPU ({model.name})".encode()},
+    memGetInfo=lambda: (max(0, model.total_bytes - pool.used), model.total_bytes),
     **{f"cudaDevAttr{name}": number for name, (number, _) in ATTRIBUTES.items()},
 )

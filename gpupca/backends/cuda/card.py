@@ -7,7 +7,6 @@ from typing import Any
 from gpupca.backends.base import Hardware
 
 BUFFER_BYTES = 2 << 30
-THREADS_PER_MULTIPROCESSOR = 2048
 _INSUFFICIENT_DRIVER = 35
 _INSTALL = 'pip install ".[cuda12]" or ".[cuda13]" in the checkout, to match what nvidia-smi says'
 
@@ -25,7 +24,7 @@ class Card:
         self.cublas = cupy.cuda.cublas
         self.capability = int(cupy.cuda.Device(number).compute_capability)
         multiprocessors = self._attribute("MultiProcessorCount")
-        self.resident_threads = multiprocessors * THREADS_PER_MULTIPROCESSOR
+        self.resident_threads = multiprocessors * self._attribute("MaxThreadsPerMultiProcessor")
 
         # Read once: the driver can take milliseconds to tell the clocks and the float64 ratio.
         cores = multiprocessors * (64 if self.capability <= 80 else 128)

@@ -36,6 +36,7 @@ class Source(ABC):
     by_columns: bool = False  # sparse, and its columns are far quicker to read than its rows
     labels: tuple[Hashable, ...] | None = None  # a frame's column labels
     in_memory: bool = False  # dense chunks are views, so reading any rows is free
+    fill: np.ndarray | None = None  # by column, in float64: what the passes take a NaN for
 
     @property
     def may_wait(self) -> bool:

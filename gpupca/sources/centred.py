@@ -44,6 +44,15 @@ class Centred:
         low = origin - high if self.offset is None else (origin - high) + self.offset
         return high, low.astype(dtype)
 
+    def gaps(self, dtype: np.dtype) -> np.ndarray | None:
+        """By feature, what a NaN becomes once centred and scaled. None if it stays NaN."""
+        fill = self.source.fill
+        if fill is None:
+            return None
+        for shift in (self.origin, self.offset):
+            fill = fill if shift is None else fill - shift
+        return (fill if self.factor is None else fill * self.factor).astype(dtype)
+
     def chunks(self, max_rows: int) -> Iterator[tuple[int, Chunk]]:
         """One pass over the raw values. Progress shows, and Ctrl-C lands, between chunks."""
         stage = Stage("reading", self.shape[0])

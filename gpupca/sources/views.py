@@ -28,6 +28,7 @@ class RowSubset(Source):
             raise IndexError(f"Row indices {indices.min()} to {indices.max()} exceed {n} rows.")
         self.source, self.indices = source, indices % n
         self.dtype, self.device, self.labels = source.dtype, source.device, source.labels
+        self.fill = source.fill
         if source.stored is not None:
             self.stored = int(self._stored_before[-1])
 

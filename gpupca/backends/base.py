@@ -29,8 +29,12 @@ class Hardware:
     backend: str
     free_bytes: int
     buffer_bytes: int  # the most that a pass takes for its blocks
-    # Multiply-adds a second for each arithmetic on offer: "float64", "float32", at most one of
-    # "int16" and "float16", and "sparse" if the scatter can work on the stored values alone.
+    # Multiply-adds a second for each arithmetic on offer. All but the first two are optional:
+    #   "float64", "float32"
+    #   "int16" or "float16": cells rounded with dither
+    #   "split": several narrow products that stand in for float64, on float32 values
+    #   "int8": exact, for 8-bit integers and bools less a whole origin, unscaled and unweighted
+    #   "sparse": float64 on the stored values alone
     rates: Mapping[str, float]
     read_rate: float  # bytes a second, from the backend's own memory
     upload_rate: float  # bytes a second, from the host
@@ -225,6 +229,13 @@ class Backend(ABC):
         return self.fold(
             data, lambda block, _: block.T @ (block @ vectors), vectors.dtype, implicit=implicit
         )
+
+    def rounded_normal_product(self, data: Centred) -> Callable[[Array], Array] | None:
+        """`normal_product` of float32 vectors in the 16-bit arithmetic of `Hardware.rates`.
+
+        None where that would save no time. The function may hold a rounded copy of B.
+        """
+        return None
 
     def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
         """Eigenvalues (host, descending) and eigenvectors (columns) of a symmetric float64

@@ -1,6 +1,6 @@
 """One PCA fit: what was asked, the work done so far, and the steps that all solvers share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
 from gpupca.linalg.centring import Columns, Scale, centres_implicitly, measure_columns
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.orthogonal import orthonormalise
+from gpupca.linalg.precision import Record
 from gpupca.linalg.promise import Promise, orient
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.selection import Selection
@@ -19,7 +20,7 @@ CLEAN_SPAN = {FLOAT32: 1e-8, FLOAT64: 1e-4}
 
 
 @dataclass
-class Job:
+class Job(Record):
     backend: Backend
     source: Source
     selection: Selection
@@ -28,19 +29,12 @@ class Job:
     weights: np.ndarray | None
     seed: int
     promise: Promise
-    passes: int = 0
-    arithmetics: list[str] = field(default_factory=list)
     _columns: Columns | None = None
 
     @property
     def count(self) -> int | None:
         """The components to compute, if that is known before the spectrum is."""
         return max(1, self.selection) if isinstance(self.selection, int) else None
-
-    def note(self, arithmetic: str, passes: int = 1) -> None:
-        self.passes += passes
-        if arithmetic not in self.arithmetics:
-            self.arithmetics.append(arithmetic)
 
     def columns(self) -> Columns:
         if self._columns is None:

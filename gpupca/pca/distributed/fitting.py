@@ -52,7 +52,9 @@ def decompose_chunks(
     (route,) = routes(work, hardware, "randomized")
     columns = measure_chunks(client.setting, source, center, scale, weights)
     client.total_variance = float(columns.scaled_variance.sum())
-    job = Job(client, source, selection, center, scale, weights, seed, work.promise, 1, [], columns)
+    job = Job(
+        client, source, selection, center, scale, weights, seed, work.promise, columns, passes=1
+    )
     searched = solve_by_krylov(job, block)
     assert searched is not None
     passes = 2 * job.passes - 2 if n < d else job.passes  # B(BᵀV) reads the chunks twice

@@ -1,0 +1,117 @@
+"""The one loop that decides precision: try the cheapest arithmetic, then mend or redo.
+
+A caller says what each arithmetic would cost and how to attempt its result in one. The attempt
+judges its own rounding against the caller's tolerance, and answers with the result, with a
+`Doubt` that knows how to mend it, or with None.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, Hardware
+from gpupca.sources.base import working_dtype
+
+Result = TypeVar("Result")
+
+# How precise each arithmetic is, in rank. See `Hardware.rates` for what they are.
+RANKS = {"int16": 0, "float16": 0, "float32": 1, "split": 2, "sparse": 3, "int8": 4, "float64": 4}
+# Under this many multiply-adds, float64 takes no noticeable time and is seldom in doubt.
+NEGLIGIBLE_WORK = 8e6
+# Up to this order, reading the data takes as long as float64 does.
+NARROW_ORDER = 8
+# Dither averages out over the long side, so 16-bit products need it to be long.
+SHORTEST_DITHERED = 4096
+
+
+@dataclass(kw_only=True)
+class Record:
+    """What really ran, for `plan_`."""
+
+    passes: int = 0
+    arithmetics: list[str] = field(default_factory=list)
+
+    def note(self, arithmetic: str, passes: int = 1) -> None:
+        self.passes += passes
+        if arithmetic not in self.arithmetics:
+            self.arithmetics.append(arithmetic)
+
+    @property
+    def arithmetic(self) -> str:
+        return ", then ".join(self.arithmetics)
+
+
+@dataclass(frozen=True)
+class Doubt(Generic[Result]):
+    """A result of which a part may miss its tolerance. `mend` answers as an attempt does."""
+
+    mend: Callable[[], "Result | Doubt[Result] | None"]
+    cost: float = 0.0  # in the units of the arithmetics' costs
+
+
+def settle(
+    costs: Mapping[str, float],
+    attempt: Callable[[str], Result | Doubt[Result] | None],
+    record: Record | None = None,
+) -> Result | None:
+    """The first result that holds, or None if not even the most precise arithmetic gave one.
+
+    Each arithmetic tried is the cheapest that is more precise than the one before. A doubt is
+    mended if that is cheaper than the next. `record` gets the names; attempts count their passes.
+    """
+    remaining = sorted(costs, key=costs.__getitem__)
+    while remaining:
+        arithmetic = remaining[0]
+        remaining = [name for name in remaining if RANKS[name] > RANKS[arithmetic]]
+        if record is not None:
+            record.note(arithmetic, 0)
+        outcome = attempt(arithmetic)
+        while isinstance(outcome, Doubt):
+            worthwhile = not remaining or outcome.cost < costs[remaining[0]]
+            outcome = outcome.mend() if worthwhile else None
+        if outcome is not None:
+            return outcome
+    return None
+
+
+def float_costs(dtype: np.dtype, reduced: bool = True) -> dict[str, float]:
+    """Relative costs for work on `dtype` in plain floats. `reduced` is whether float32 may hold."""
+    if reduced and working_dtype(np.dtype(dtype)) == FLOAT32:
+        return {"float32": 1.0, "float64": 2.0}
+    return {"float64": 2.0}
+
+
+def scatter_costs(
+    hardware: Hardware,
+    shape: tuple[int, int],
+    dtype: np.dtype,
+    stored: int | None = None,
+    *,
+    whole: bool = False,
+    deep: bool = False,
+) -> dict[str, float]:
+    """The seconds of BᵀB for B of this `shape`, in each arithmetic that has a fair chance.
+
+    `dtype` and `stored` are the source's. `whole` says that B is neither scaled nor weighted, so
+    integers stay whole. `deep` says that small variances matter, which float32 leaves in doubt
+    because its errors may all agree.
+    """
+    (long, order), rates = shape, hardware.rates
+    products, compiled = long * order * order / 2, long * order >= hardware.compiled_cells
+    names = ["float64"]
+    if working_dtype(dtype) == FLOAT32 and products > NEGLIGIBLE_WORK and order > NARROW_ORDER:
+        offered = [name for name in ("int16", "float16") if name in rates]
+        dithered = offered if compiled and long >= SHORTEST_DITHERED else []
+        if whole and compiled and dtype.itemsize == 1 and dtype.kind in "biu" and "int8" in rates:
+            names += ["int8"]
+        else:
+            names += [*(dithered or ([] if deep else ["float32"])), "split"]
+    costs = {name: products / rates[name] for name in names if name in rates}
+    if stored is not None and "sparse" in rates and compiled:
+        # A dense product first has to fill in every cell.
+        filling = 8 * long * order / hardware.read_rate
+        costs = {name: cost + filling for name, cost in costs.items()}
+        costs["sparse"] = stored**2 / long / 2 / rates["sparse"]
+    return costs

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 from threadpoolctl import threadpool_info
 
@@ -22,9 +22,16 @@ def show_config() -> None:
             print(f"  {name:<16}{fact}")
 
 
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "not installed"
+
+
 def _software() -> dict[str, str]:
     return {
-        **{name: version(name) for name in PACKAGES},
+        **{name: _version(name) for name in PACKAGES},
         "python": platform.python_version(),
         "system": platform.platform(),
         "GPUPCA_BACKEND": os.environ.get("GPUPCA_BACKEND", "not set"),

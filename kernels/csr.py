@@ -92,7 +92,7 @@ def add_pairs(
     for row in range(len(starts) - 1):
         for at in range(starts[row], starts[row + 1]):
             j = columns[at]
-            # Cells of other lanes go to one spare slot, as a branch would be unpredictable.
+            # Cells of other threads go to one spare slot, as a branch would be unpredictable.
             slot = ends[j] if owned[j] else count
             cells[slot, 0], cells[slot, 1] = row, at
             ends[j] += owned[j]
@@ -192,13 +192,13 @@ def finish_product(
     first: int,
     out: np.ndarray,
 ) -> None:
-    """Rows of the product from `first` on, out of each lane's totals and b's multiplier."""
+    """Rows of the product from `first` on, out of each thread's totals and b's multiplier."""
     for row in range(len(out)):
         j = np.uintp(first + row)
         sums, line = totals[0, j], out[row]
-        for lane in range(1, len(totals)):
+        for thread in range(1, len(totals)):
             for column in range(len(sums)):
-                sums[column] += totals[lane, j, column]
+                sums[column] += totals[thread, j, column]
         for column in range(len(line)):
             line[column] = (sums[column] - b[j] * along[column]) * factor[j]
 

@@ -52,7 +52,7 @@ class Packed(NamedTuple):
 
 
 class Space(NamedTuple):
-    """A lane's memory. Arrays by column are padded to whole vectors."""
+    """A thread's memory. Arrays by column are padded to whole vectors."""
 
     totals: np.ndarray  # SUMS, SQUARES, BIAS and GRAIN of each column
     scales: np.ndarray  # by column

@@ -32,7 +32,7 @@ FLAT_PANELS = 8  # flat windows stream all of V for each ROWS rows, which pays o
 
 
 class Space(NamedTuple):
-    """A lane's own memory."""
+    """A thread's own memory."""
 
     window: np.ndarray  # SIDE + ROWS lines
     tile: np.ndarray

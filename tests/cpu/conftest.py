@@ -7,15 +7,15 @@ from gpupca.backends.cpu.compiled import panel, pieces
 
 @pytest.fixture(autouse=True, scope="module")
 def _one_blas_thread():
-    """The references are small, and BLAS's threads would spin against the lanes."""
+    """The references are small, and BLAS's threads would spin against those of the passes."""
     with threadpool_limits(1, "blas"):
         yield
 
 
 @pytest.fixture(params=["numpy", "blas", "kernels", "shared panels"])
 def cpu(request, monkeypatch):
-    """A three-lane backend that sends small inputs down each of the paths of large ones."""
-    monkeypatch.setattr(backend, "LANE_CELLS", 1)
+    """A three-thread backend that sends small inputs down each of the paths of large ones."""
+    monkeypatch.setattr(backend, "THREAD_CELLS", 1)
     monkeypatch.setattr(backend, "UNTHREADED_WORK", 0)
     if request.param != "numpy":
         monkeypatch.setattr(machine, "COMPILED_CELLS", 0)

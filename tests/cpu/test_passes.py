@@ -131,7 +131,7 @@ def test_transposed_by_strips(cpu):
 
 
 @pytest.mark.parametrize("shape", [(5, 1000, 3), (1000, 5, 3), (3, 3, 40)])
-def test_matmul_on_lanes(cpu, shape):
+def test_matmul_on_threads(cpu, shape):
     rng = np.random.default_rng(5)
     left, right = rng.integers(-9, 9, shape[:2]), rng.integers(-9, 9, shape[1:])
     with cpu.dense_work(3):

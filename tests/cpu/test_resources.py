@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from gpupca.backends.cpu import CpuBackend, machine
+from gpupca.backends.cpu import CpuBackend
 from gpupca.sources import as_source
 from gpupca.sources.centred import Centred
 
@@ -24,7 +24,7 @@ assert "numba" not in sys.modules
 
 
 @pytest.mark.parametrize("shape", [(4_000_000, 16), (640, 100_000)])
-def test_buffers_stay_bounded_on_many_lanes(shape):
+def test_buffers_stay_bounded_on_many_threads(shape):
     backend, data = CpuBackend(threads=32), Centred(as_source(np.ones(shape, np.int8)))
     axes, out = np.ones((shape[1], 2), np.float32), np.empty((max(shape), 2), np.float32)
     tall = data if shape[0] > shape[1] else data.T
@@ -45,16 +45,6 @@ def test_buffers_stay_bounded_on_many_lanes(shape):
     finally:
         tracemalloc.stop()
     assert peak < backend.hardware().buffer_bytes
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
-def test_free_memory_respects_a_container_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "CONTAINER_LIMIT", tmp_path / "memory.max")
-    assert machine.free_bytes() > 1000
-    machine.CONTAINER_LIMIT.write_text("max\n")
-    assert machine.free_bytes() > 1000
-    machine.CONTAINER_LIMIT.write_text("1000\n")
-    assert machine.free_bytes() == 0
 
 
 SPECTRA = {

@@ -1,4 +1,4 @@
-"""Lanes, and BLAS's thread count under limits, concurrency, interrupts and forks."""
+"""Threads, and BLAS's thread count under limits, concurrency, interrupts and forks."""
 
 import multiprocessing
 import os
@@ -34,7 +34,7 @@ def two_blas_threads():
         assert blas_counts() == {2}
 
 
-def lanes_used(backend):
+def threads_used(backend):
     def whose(block, rows):
         assert rows.start or blas_counts() == {1}
         return {threading.get_ident()}
@@ -61,10 +61,10 @@ def test_small_work_gets_one_blas_thread_and_large_work_the_users():
         assert blas_counts() == {2}
 
 
-def test_lanes_follow_threadpoolctl():
-    assert lanes_used(CpuBackend(threads=2)) == 2
+def test_threads_follow_threadpoolctl():
+    assert threads_used(CpuBackend(threads=2)) == 2
     with threadpool_limits(1):
-        assert lanes_used(CpuBackend()) == 1
+        assert threads_used(CpuBackend()) == 1
 
 
 def test_our_own_limit_on_blas_is_not_taken_for_the_users():
@@ -74,11 +74,11 @@ def test_our_own_limit_on_blas_is_not_taken_for_the_users():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_lanes_follow_affinity():
+def test_threads_follow_affinity():
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     try:
-        assert lanes_used(CpuBackend()) == 1
+        assert threads_used(CpuBackend()) == 1
     finally:
         os.sched_setaffinity(0, cores)
 
@@ -91,7 +91,7 @@ def test_concurrent_work_gives_the_same_bits():
 
 
 @pytest.mark.parametrize("row", [0, 2999])
-def test_an_interrupt_in_any_lane_leaves_none_running(row):
+def test_an_interrupt_in_any_thread_leaves_none_running(row):
     running = []
 
     def interrupt(block, rows):

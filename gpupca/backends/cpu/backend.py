@@ -22,15 +22,15 @@ from gpupca.backends.cpu import block_passes, choices, machine
 from gpupca.backends.cpu.blas_threads import Mode, allowed_threads, blas_mode, caller
 from gpupca.backends.cpu.choices import compiled, is_large
 from gpupca.backends.cpu.eigen import partial_eigh
-from gpupca.backends.cpu.lanes import run_lanes, shared_product
+from gpupca.backends.cpu.pool import on_threads, shared_product
 from gpupca.backends.cpu.results import store
 from gpupca.backends.cpu.walk import BUDGET_BYTES, CELL_WORK, Walk, cut
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
-LANE_CELLS = 1 << 17  # the least that is worth waking a thread for
+THREAD_CELLS = 1 << 17  # the least that is worth waking a thread for
 UNTHREADED_WORK = 1 << 13  # multiply-adds too few for any BLAS to share out
-# Below this order BLAS's threads gain little, and then spin on the cores that the lanes need.
+# Below this order BLAS's threads gain little, and then spin on the cores that a pass needs.
 THREADED_ORDER = 600
 PARTIAL_ORDER = 24  # below this, one call of a driver beats several of its steps
 
@@ -61,24 +61,26 @@ class CpuBackend(Backend):
         return self._blas("single" if order < THREADED_ORDER else "users")
 
     def spread(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
-        lanes = max(1, min(len(tasks), self.threads or allowed_threads()))
-        with self._blas("single") if lanes > 1 else nullcontext():
-            done = run_lanes(lambda lane: [function(task) for task in tasks[lane::lanes]], lanes)
-        return [done[i % lanes][i // lanes] for i in range(len(tasks))]
+        threads = max(1, min(len(tasks), self.threads or allowed_threads()))
+        with self._blas("single") if threads > 1 else nullcontext():
+            done = on_threads(
+                lambda thread: [function(task) for task in tasks[thread::threads]], threads
+            )
+        return [done[i % threads][i // threads] for i in range(len(tasks))]
 
     def matmul(self, left: Array, right: Array) -> Array:
         (m, depth), n = left.shape, right.shape[1]
-        lanes = m * depth * (n + CELL_WORK // 8) // (CELL_WORK * LANE_CELLS // 2)
-        if lanes < 2 or caller.mode != "single":
+        threads = m * depth * (n + CELL_WORK // 8) // (CELL_WORK * THREAD_CELLS // 2)
+        if threads < 2 or caller.mode != "single":
             return left @ right
-        return shared_product(left, right, min(lanes, self.threads or allowed_threads()))
+        return shared_product(left, right, min(threads, self.threads or allowed_threads()))
 
     def transposed(self, matrix: Array) -> Array:
-        if matrix.size < 4 * LANE_CELLS:
+        if matrix.size < 4 * THREAD_CELLS:
             return super().transposed(matrix)
         # NumPy's copy misses the cache at every cell, unless it is given short strips.
         out = np.empty(matrix.shape[::-1], matrix.dtype)
-        strips = list(cut(slice(0, len(matrix)), max(256, LANE_CELLS // 4 // len(out))))
+        strips = list(cut(slice(0, len(matrix)), max(256, THREAD_CELLS // 4 // len(out))))
         self.spread(lambda rows: np.copyto(out[:, rows], matrix[rows].T), strips)
         return out
 
@@ -148,9 +150,9 @@ class CpuBackend(Backend):
         if choices.suits_panels(data, dtype):
             with self._walk(data) as walk:
                 return compiled().panel.scatter(walk, dtype, integer=arithmetic == "int16")
-        # Each lane holds a product and a sum. If they are too large, BLAS's threads share one.
+        # Each thread holds a product and a sum. If they are too large, BLAS's threads share one.
         d = data.shape[1]
-        with self._walk(data, cell_work=d // 2, lane_bytes=16 * d * d) as walk:
+        with self._walk(data, cell_work=d // 2, thread_bytes=16 * d * d) as walk:
             return block_passes.scatter(walk, dtype)
 
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
@@ -207,14 +209,14 @@ class CpuBackend(Backend):
 
     @contextmanager
     def _walk(
-        self, data: Centred, cell_work: int = 0, lane_bytes: int = 0, implicit: bool = False
+        self, data: Centred, cell_work: int = 0, thread_bytes: int = 0, implicit: bool = False
     ) -> Iterator[Walk]:
         n, d = data.shape
         cells = data.source.stored + n if implicit and data.source.stored is not None else n * d
-        lanes = max(1, cells * (CELL_WORK + cell_work) // (CELL_WORK * LANE_CELLS))
-        if lanes > 1:
-            lanes = min(lanes, self.threads or allowed_threads())
-        crowded = lanes * lane_bytes > 2 * BUDGET_BYTES
+        threads = max(1, cells * (CELL_WORK + cell_work) // (CELL_WORK * THREAD_CELLS))
+        if threads > 1:
+            threads = min(threads, self.threads or allowed_threads())
+        crowded = threads * thread_bytes > 2 * BUDGET_BYTES
         # Passes report non-finite values through their results.
         with self._blas("users" if crowded else "single"), np.errstate(all="ignore"):
-            yield Walk(data, 1 if crowded else lanes, is_large(data), self.threads != 1)
+            yield Walk(data, 1 if crowded else threads, is_large(data), self.threads != 1)

@@ -22,7 +22,7 @@ from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, cut, moved
 from gpupca.sources.base import Chunk
 from gpupca.sources.centred import Centred
 
-BLOCK_CELLS = 1 << 18  # still in the cache, and enough that lanes seldom wait for Python's lock
+BLOCK_CELLS = 1 << 18  # still in the cache, and enough that threads seldom wait for Python's lock
 FEWEST_ROWS = 512  # BLAS is slow on fewer
 SUMMED_ROWS = 4096  # float32 sums lose digits over more
 SPARSE_ROWS = 1 << 14
@@ -49,28 +49,28 @@ def fold(
     step = SPARSE_ROWS
     if not implicit:
         most = SUMMED_ROWS if dtype != FLOAT64 and combine is not every else 8 * SUMMED_ROWS
-        most = min(most, max(1, BUDGET_BYTES // (walk.lanes * d * centring.dtype.itemsize)))
+        most = min(most, max(1, BUDGET_BYTES // (walk.threads * d * centring.dtype.itemsize)))
         step = min(max(BLOCK_CELLS // d // 64 * 64, FEWEST_ROWS), most)
     step = min(step, max_rows or n)
-    lanes = walk.lanes_within_budget(d * centring.dtype.itemsize)
-    makers = [_block_maker(walk, centring) for _ in range(lanes)]
+    threads = walk.threads_within_budget(d * centring.dtype.itemsize)
+    makers = [_block_maker(walk, centring) for _ in range(threads)]
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> Any:
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> Any:
         total = None
         for part in cut(mine, step):
             rows, piece = moved(part, start), rows_of(chunk, part)
             if implicit:
                 block: Any = sparse_block(data, piece, rows)
             else:
-                block = makers[lane].block(piece, rows).astype(dtype, copy=False)
+                block = makers[thread].block(piece, rows).astype(dtype, copy=False)
             total = combine(total, function(block, rows))
         return total
 
-    if lanes == 1 and n <= step * TURN_BLOCKS and data.source.in_memory:
+    if threads == 1 and n <= step * TURN_BLOCKS and data.source.in_memory:
         # Small fits are made of overheads.
         whole = data.source.read(slice(None))
         return work(0, whole.T if data.transposed else whole, 0, slice(0, n))
-    parts = walk.split(work, lanes, step * TURN_BLOCKS, 64 if n >= 1024 * lanes else 1)
+    parts = walk.split(work, threads, step * TURN_BLOCKS, 64 if n >= 1024 * threads else 1)
     return reduce(combine, parts, next(parts))
 
 
@@ -96,7 +96,7 @@ def multiply(walk: Walk, matrix: np.ndarray, shift: np.ndarray | None, out: np.n
     # A block of results should stay in the cache, but BLAS packs all of `matrix` for each.
     rows = max(BLOCK_CELLS // width, min(4 * depth, FEWEST_ROWS), 8)
     if not takes_directly(out, dtype):
-        rows = min(rows, max(1, BUDGET_BYTES // (walk.lanes * width * dtype.itemsize)))
+        rows = min(rows, max(1, BUDGET_BYTES // (walk.threads * width * dtype.itemsize)))
     return fold(
         walk, lambda block, span: fill(out, span, dtype, partial(write, block)), dtype, every, rows
     )

@@ -112,7 +112,7 @@ class Buffer:
 
 
 class BlockMaker:
-    """Makes the blocks of one lane with NumPy. Each overwrites the one before."""
+    """Makes the blocks of one thread with NumPy. Each overwrites the one before."""
 
     def __init__(self, centring: Centring) -> None:
         self.centring, self.space = centring, Buffer(centring.dtype)

@@ -3,30 +3,16 @@
 import platform
 import time
 from functools import lru_cache
-from pathlib import Path
-
-import psutil
 
 from gpupca.backends.base import Hardware
+from gpupca.backends.cpu.free_memory import free_bytes
 
 # Every x86-64 processor has 16-bit dot products. Elsewhere BLAS does all the products.
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 # Smaller inputs never load numba, which takes longer than their whole fit.
 COMPILED_CELLS = 1 << 21
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # Multiply-adds a second on one AVX2 core.
 CORE_RATES = {"float64": 2e10, "float32": 4e10, "sparse": 1e9} | ({"int16": 7e10} if IS_X86 else {})
-
-
-def free_bytes() -> int:
-    available = psutil.virtual_memory().available
-    try:
-        limit = int(CONTAINER_LIMIT.read_text())
-    except (OSError, ValueError):  # no such file, or it says "max"
-        return available
-    memory = psutil.Process().memory_info()
-    # Mapped files count as resident, but the kernel takes their pages back under pressure.
-    return max(0, min(available, limit - (memory.rss - memory.shared)))
 
 
 def describe(threads: int) -> Hardware:

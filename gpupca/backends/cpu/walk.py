@@ -1,4 +1,4 @@
-"""One pass over the chunks of a source, shared out among lanes."""
+"""One pass over the chunks of a source, shared out among threads."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.cpu.blas_threads import blas_mode
-from gpupca.backends.cpu.lanes import run_lanes, share
+from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.sources.base import Chunk
 from gpupca.sources.centred import Centred
 
-# What the lanes' blocks may take together, and likewise their partial results.
+# What the threads' blocks may take together, and likewise their partial results.
 BUDGET_BYTES = 64 << 20
-# A lane's share of a chunk, in multiply-adds: some tens of milliseconds, so that Ctrl-C lands soon.
+# A thread's share of a chunk, in multiply-adds: tens of milliseconds, so that Ctrl-C lands soon.
 TURN_WORK = 1 << 32
 CELL_WORK = 64  # reading a cell takes about as long as this many multiply-adds
 
@@ -22,15 +22,15 @@ CELL_WORK = 64  # reading a cell takes about as long as this many multiply-adds
 @dataclass(frozen=True)
 class Walk:
     data: Centred
-    lanes: int
+    threads: int
     compiled: bool  # whether the data is large enough for numba
     shares_blas: bool  # whether the caller takes part in the turns at BLAS's thread count
 
-    def lanes_within_budget(self, bytes_each: int) -> int:
-        return max(1, min(self.lanes, BUDGET_BYTES // bytes_each))
+    def threads_within_budget(self, bytes_each: int) -> int:
+        return max(1, min(self.threads, BUDGET_BYTES // bytes_each))
 
     def turn_rows(self, cell_work: int, unit: int) -> int:
-        """The rows of a lane's share of a chunk, a multiple of `unit`."""
+        """The rows of a thread's share of a chunk, a multiple of `unit`."""
         return max(1, TURN_WORK // ((cell_work + CELL_WORK) * self.data.shape[1] * unit)) * unit
 
     def chunks(self, max_rows: int) -> Iterator[tuple[int, Chunk]]:
@@ -45,21 +45,22 @@ class Walk:
     def split(
         self,
         work: Callable[[int, Chunk, int, slice], Any],
-        lanes: int,
+        threads: int,
         turn_rows: int,
         unit: int = 1,
     ) -> Iterator[Any]:
-        """work(lane, chunk, the chunk's first row, the lane's rows of the chunk), in row order."""
-        for start, chunk in self.chunks(turn_rows * lanes):
-            yield from _split_chunk(work, chunk, start, lanes, unit)
+        """work(thread, chunk, the chunk's first row, the thread's rows in it), in row order."""
+        for start, chunk in self.chunks(turn_rows * threads):
+            yield from _split_chunk(work, chunk, start, threads, unit)
 
 
 def _split_chunk(
-    work: Callable[..., Any], chunk: Chunk, start: int, lanes: int, unit: int
+    work: Callable[..., Any], chunk: Chunk, start: int, threads: int, unit: int
 ) -> list[Any]:
-    lanes = min(lanes, -(-chunk.shape[0] // unit))
-    return run_lanes(
-        lambda lane: work(lane, chunk, start, share(chunk.shape[0], lane, lanes, unit)), lanes
+    threads = min(threads, -(-chunk.shape[0] // unit))
+    return on_threads(
+        lambda thread: work(thread, chunk, start, share(chunk.shape[0], thread, threads, unit)),
+        threads,
     )
 
 
@@ -73,7 +74,7 @@ def moved(rows: slice, by: int) -> slice:
 
 
 def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
-    """Starts on a cache line, so that no vector straddles two and no lanes share one."""
+    """Starts on a cache line, so that no vector straddles two and no threads share one."""
     dtype = np.dtype(dtype)
     raw = np.zeros(size * dtype.itemsize + 128, np.uint8)
     return raw[-raw.ctypes.data % 64 :][: size * dtype.itemsize].view(dtype)

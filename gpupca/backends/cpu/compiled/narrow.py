@@ -15,7 +15,7 @@ from gpupca.sources.base import Chunk
 
 
 def _tiles(walk: Walk, dtype: np.dtype) -> list[np.ndarray]:
-    return [aligned_zeros((walk.data.shape[1] + 1) * HEIGHT, dtype) for _ in range(walk.lanes)]
+    return [aligned_zeros((walk.data.shape[1] + 1) * HEIGHT, dtype) for _ in range(walk.threads)]
 
 
 def scatter(walk: Walk) -> Scatter:
@@ -24,11 +24,11 @@ def scatter(walk: Walk) -> Scatter:
     readers = [Reader(centring) for _ in tiles]
     totals = [aligned_zeros(2 * (d + 1) * d * VECTOR_BYTES // 8, FLOAT64) for _ in tiles]
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
-        for _, piece in readers[lane].pieces(chunk, start, mine, HEIGHT):
-            add_moments(piece, tiles[lane], totals[lane])
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
+        for _, piece in readers[thread].pieces(chunk, start, mine, HEIGHT):
+            add_moments(piece, tiles[thread], totals[thread])
 
-    list(walk.split(work, walk.lanes, walk.turn_rows(0, HEIGHT), HEIGHT))
+    list(walk.split(work, walk.threads, walk.turn_rows(0, HEIGHT), HEIGHT))
     moments = np.sum(totals, axis=0).reshape(d + 1, d, -1).sum(axis=2)
     matrix, squares = moments[:d] + np.tril(moments[:d], -1).T, moments.diagonal().copy()
     return Scatter(matrix, moments[d], squares, float_rounding(squares, n, FLOAT64))

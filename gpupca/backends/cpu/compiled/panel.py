@@ -10,7 +10,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Rounding, Scatter, add, float_rounding
 from gpupca.backends.cpu.blocks import Buffer, Centring, copy_into, rows_of
 from gpupca.backends.cpu.compiled.pieces import CONVERSION_CELLS, Reader, is_readable
-from gpupca.backends.cpu.lanes import run_lanes, share
+from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
 from gpupca.kernels import panels
 from gpupca.kernels.panels import BIAS, BREADTH, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, UNIT
@@ -18,7 +18,7 @@ from gpupca.kernels.scatter import mirror, multiply, scatter_rows
 from gpupca.kernels.simd import VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype
 
-# Up to this order each lane sums a matrix of its own. Above it they share one, and the panels.
+# Up to this order each thread sums a matrix of its own. Above it they share one, and the panels.
 PRIVATE_ORDER = 1024
 SUPERBLOCK_BYTES = 8 << 20
 CHAIN = 256  # the blocks in one running sum: on repeated rows, its roundings all lean one way
@@ -45,7 +45,7 @@ class _Layout:
         self.padded = -(-self.order // self.width) * self.width
 
     def space(self, beside: panels.Space | None = None) -> panels.Space:
-        """Lanes that own different columns share the arrays by column of a space `beside` them."""
+        """Threads with different columns share the arrays by column of a space `beside` them."""
         return panels.Space(
             totals=beside.totals if beside else self._totals(),
             scales=beside.scales if beside else aligned_zeros(self.padded, self.floats),
@@ -85,38 +85,38 @@ class _Sum:
 
 
 class _ByColumns:
-    """Packs whole chunks, each lane taking its own columns."""
+    """Packs whole chunks, each thread taking its own columns."""
 
-    def __init__(self, layout: _Layout, lanes: int) -> None:
+    def __init__(self, layout: _Layout, threads: int) -> None:
         first = layout.space()
         self.layout, self.totals = layout, first.totals
-        self.readers = [Reader(layout.centring) for _ in range(lanes)]
-        self.spaces = [first, *(layout.space(first) for _ in range(1, lanes))]
+        self.readers = [Reader(layout.centring) for _ in range(threads)]
+        self.spaces = [first, *(layout.space(first) for _ in range(1, threads))]
         self.dense = Buffer(layout.raw)
 
     def pack(self, chunk: Chunk, start: int, packed: panels.Packed) -> None:
         layout, rows = self.layout, chunk.shape[0]
         chunk = chunk if isinstance(chunk, np.ndarray) else self._densify(chunk)
-        lanes = min(len(self.readers), layout.padded // layout.width)
+        threads = min(len(self.readers), layout.padded // layout.width)
         step = BREADTH * max(1, CONVERSION_CELLS // (BREADTH * rows))
 
-        def work(lane: int) -> None:
-            mine = share(layout.order, lane, lanes, layout.width)
+        def work(thread: int) -> None:
+            mine = share(layout.order, thread, threads, layout.width)
             for columns in [mine] if is_readable(chunk) else cut(mine, step):
-                piece = self.readers[lane].piece(chunk[:, columns], start, columns.start)
-                panels.pack(piece, (start, columns.start), (0, rows), self.spaces[lane], packed)
+                piece = self.readers[thread].piece(chunk[:, columns], start, columns.start)
+                panels.pack(piece, (start, columns.start), (0, rows), self.spaces[thread], packed)
 
-        run_lanes(work, lanes)
+        on_threads(work, threads)
 
     def _densify(self, chunk: Chunk) -> np.ndarray:
-        (rows, d), lanes = chunk.shape, min(len(self.readers), chunk.shape[0])
+        (rows, d), threads = chunk.shape, min(len(self.readers), chunk.shape[0])
         dense = self.dense.take(rows * d)
 
-        def work(lane: int) -> None:
-            mine = share(rows, lane, lanes)
+        def work(thread: int) -> None:
+            mine = share(rows, thread, threads)
             copy_into(dense[mine.start * d :], rows_of(chunk, mine))
 
-        run_lanes(work, lanes)
+        on_threads(work, threads)
         return dense.reshape(rows, d)
 
 
@@ -130,37 +130,39 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     layout = _Layout(walk, FLOAT64)
     nowhere = panels.Packed(None, np.empty(0))
     if layout.order > PRIVATE_ORDER:
-        packer = _ByColumns(layout, walk.lanes)
-        for start, chunk in walk.chunks(min(8 * layout.height, walk.turn_rows(0, 64) * walk.lanes)):
+        packer = _ByColumns(layout, walk.threads)
+        for start, chunk in walk.chunks(
+            min(8 * layout.height, walk.turn_rows(0, 64) * walk.threads)
+        ):
             packer.pack(chunk, start, nowhere)
         return packer.totals[SUMS, : layout.order], packer.totals[SQUARES, : layout.order]
 
-    readers = [Reader(layout.centring) for _ in range(walk.lanes)]
+    readers = [Reader(layout.centring) for _ in range(walk.threads)]
     spaces = [layout.space() for _ in readers]
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
-        for rows, piece in readers[lane].pieces(chunk, start, mine, layout.height):
-            panels.pack(piece, (rows.start, 0), (0, piece.rows), spaces[lane], nowhere)
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
+        for rows, piece in readers[thread].pieces(chunk, start, mine, layout.height):
+            panels.pack(piece, (rows.start, 0), (0, piece.rows), spaces[thread], nowhere)
 
-    list(walk.split(work, walk.lanes, walk.turn_rows(0, layout.height), layout.height))
+    list(walk.split(work, walk.threads, walk.turn_rows(0, layout.height), layout.height))
     totals = _combined(layout, spaces)
     return totals[SUMS], totals[SQUARES]
 
 
 def _scatter_by_rows(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
-    readers = [Reader(layout.centring) for _ in range(walk.lanes)]
+    readers = [Reader(layout.centring) for _ in range(walk.threads)]
     spaces = [layout.space() for _ in readers]
     blocks, sums = [layout.packed(1) for _ in readers], [_Sum(layout) for _ in readers]
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
         for part in cut(mine, CHAIN * layout.height):
-            for rows, piece in readers[lane].pieces(chunk, start, part, layout.height):
-                matrix = sums[lane].make_room(piece.rows)
-                scatter_rows(piece, rows.start, spaces[lane], blocks[lane], matrix)
+            for rows, piece in readers[thread].pieces(chunk, start, part, layout.height):
+                matrix = sums[thread].make_room(piece.rows)
+                scatter_rows(piece, rows.start, spaces[thread], blocks[thread], matrix)
 
     list(
         walk.split(
-            work, walk.lanes, walk.turn_rows(layout.order // 2, layout.height), layout.height
+            work, walk.threads, walk.turn_rows(layout.order // 2, layout.height), layout.height
         )
     )
     return reduce(iadd, map(_Sum.total, sums)), _combined(layout, spaces)
@@ -168,36 +170,38 @@ def _scatter_by_rows(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarra
 
 def _scatter_by_strips(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
     blocks = max(1, SUPERBLOCK_BYTES // (layout.padded * DEPTH * layout.cells.itemsize))
-    packer, packed, running = _ByColumns(layout, walk.lanes), layout.packed(blocks), _Sum(layout)
-    strips = _strips(layout.order, walk.lanes, layout.width)
+    packer, packed, running = _ByColumns(layout, walk.threads), layout.packed(blocks), _Sum(layout)
+    strips = _strips(layout.order, walk.threads, layout.width)
 
-    def work(shape: tuple[int, int], matrix: np.ndarray, lane: int) -> None:
-        multiply(shape, strips[lane], (matrix.ctypes.data, 0), packer.spaces[lane], packed, matrix)
+    def work(shape: tuple[int, int], matrix: np.ndarray, thread: int) -> None:
+        multiply(
+            shape, strips[thread], (matrix.ctypes.data, 0), packer.spaces[thread], packed, matrix
+        )
 
     for start, chunk in walk.chunks(blocks * layout.height):
         packer.pack(chunk, start, packed)
-        run_lanes(partial(work, chunk.shape, running.make_room(chunk.shape[0])), walk.lanes)
+        on_threads(partial(work, chunk.shape, running.make_room(chunk.shape[0])), walk.threads)
     return running.total(), packer.totals[:, : layout.order]
 
 
-def _strips(order: int, lanes: int, unit: int) -> list[tuple[int, int]]:
+def _strips(order: int, threads: int, unit: int) -> list[tuple[int, int]]:
     """Ranges of rows that hold equal parts of the lower triangle."""
-    edges = [round(order * (lane / lanes) ** 0.5) // unit * unit for lane in range(lanes)]
+    edges = [round(order * (thread / threads) ** 0.5) // unit * unit for thread in range(threads)]
     return list(pairwise([*edges, order]))
 
 
-def symmetrise(matrix: np.ndarray, lanes: int) -> None:
-    strips = _strips(len(matrix), lanes if len(matrix) > 256 else 1, 8)
-    run_lanes(lambda lane: mirror(matrix, *strips[lane]), len(strips))
+def symmetrise(matrix: np.ndarray, threads: int) -> None:
+    strips = _strips(len(matrix), threads if len(matrix) > 256 else 1, 8)
+    on_threads(lambda thread: mirror(matrix, *strips[thread]), len(strips))
 
 
 def scatter(walk: Walk, dtype: np.dtype, integer: bool) -> Scatter:
     layout = _Layout(walk, dtype, integer)
     n, d = walk.data.shape
-    private = d <= PRIVATE_ORDER and walk.lanes * 8 * d * d <= BUDGET_BYTES
+    private = d <= PRIVATE_ORDER and walk.threads * 8 * d * d <= BUDGET_BYTES
     flat, totals = (_scatter_by_rows if private else _scatter_by_strips)(walk, layout)
     matrix, squares = flat[: d * d].reshape(d, d), totals[SQUARES]
-    symmetrise(matrix, walk.lanes)
+    symmetrise(matrix, walk.threads)
     rounding = float_rounding(squares, n, layout.floats)
     if layout.integer:
         # The products and the fold are exact. What remains of the floats' error is the centring's:

@@ -39,7 +39,7 @@ def is_readable(raw: Chunk) -> bool:
 
 
 class Reader(BlockMaker):
-    """Makes the pieces of one lane, and its blocks in a single sweep."""
+    """Makes the pieces of one thread, and its blocks in a single sweep."""
 
     def __init__(self, centring: Centring) -> None:
         super().__init__(centring)
@@ -95,18 +95,18 @@ def write_pieces(
     unit: int,
     out: np.ndarray,
 ) -> bool:
-    """Fill `out` through each lane's kernel, from pieces of whole units of rows."""
+    """Fill `out` through each thread's kernel, from pieces of whole units of rows."""
     centring, count = Centring(walk.data, dtype), out.shape[1]
     readers = [Reader(centring) for _ in writers]
     turn_rows = walk.turn_rows(count, unit)
     direct = takes_directly(out, dtype)
     step = turn_rows if direct else unit * max(1, CONVERSION_CELLS // (8 * unit * count))
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> bool:
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> bool:
         return all(
-            fill(out, rows, dtype, partial(writers[lane], piece))
+            fill(out, rows, dtype, partial(writers[thread], piece))
             for part in cut(mine, step)
-            for rows, piece in readers[lane].pieces(chunk, start, part, unit)
+            for rows, piece in readers[thread].pieces(chunk, start, part, unit)
         )
 
     return all(list(walk.split(work, len(writers), turn_rows)))

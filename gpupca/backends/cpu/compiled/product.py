@@ -9,7 +9,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT64
 from gpupca.backends.cpu.blocks import Centring
 from gpupca.backends.cpu.compiled.pieces import Reader, write_pieces
-from gpupca.backends.cpu.lanes import run_lanes, share
+from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
 from gpupca.kernels.products import ROWS, SIDE, Space, load_panel, normal_rows, project_rows
 from gpupca.kernels.simd import VECTOR_BYTES
@@ -19,21 +19,21 @@ LONG_COPY = 1 << 18  # cells, worth sharing out
 
 
 class _Product:
-    """V as panels, and each lane's memory."""
+    """V as panels, and each thread's memory."""
 
-    def __init__(self, walk: Walk, vectors: np.ndarray, lanes: int) -> None:
+    def __init__(self, walk: Walk, vectors: np.ndarray, threads: int) -> None:
         dtype, (d, count) = vectors.dtype, vectors.shape
         width = VECTOR_BYTES // dtype.itemsize
         self.shape = (-(-count // width), d, width)
         self.panels = aligned_zeros(self.shape[0] * d * width, dtype)
-        panels, loaders = self.panels.reshape(self.shape), lanes if d * count > LONG_COPY else 1
+        panels, loaders = self.panels.reshape(self.shape), threads if d * count > LONG_COPY else 1
 
-        def load(lane: int) -> None:
-            rows = share(d, lane, loaders)
+        def load(thread: int) -> None:
+            rows = share(d, thread, loaders)
             for panel, columns in zip(panels, cut(slice(0, count), width), strict=True):
                 load_panel(vectors[rows, columns], panel[rows])
 
-        run_lanes(load, loaders)
+        on_threads(load, loaders)
         self.spaces = [
             Space(
                 window=aligned_zeros((SIDE + ROWS) * (SIDE + width), dtype),
@@ -42,28 +42,28 @@ class _Product:
                 carried=np.empty(self.shape[0] * SIDE * width),
                 vectors=count,
             )
-            for _ in range(lanes)
+            for _ in range(threads)
         ]
         # Rows that need converting are converted whole, so very long ones come a few at a time.
-        self.unit = max(1, min(SIDE, BUDGET_BYTES // (lanes * d * dtype.itemsize)))
+        self.unit = max(1, min(SIDE, BUDGET_BYTES // (threads * d * dtype.itemsize)))
 
 
 def project(walk: Walk, axes: np.ndarray, out: Any) -> bool:
-    product = _Product(walk, axes, walk.lanes)
+    product = _Product(walk, axes, walk.threads)
     writers = [partial(project_rows, product.panels, space) for space in product.spaces]
     return write_pieces(walk, writers, axes.dtype, product.unit, out)
 
 
 def normal_product(walk: Walk, vectors: np.ndarray) -> np.ndarray:
-    (d, count), lanes = vectors.shape, walk.lanes_within_budget(vectors.size * 8)
-    product, centring = _Product(walk, vectors, lanes), Centring(walk.data, vectors.dtype)
-    readers = [Reader(centring) for _ in range(lanes)]
-    totals = [aligned_zeros(len(product.panels), FLOAT64) for _ in range(lanes)]
+    (d, count), threads = vectors.shape, walk.threads_within_budget(vectors.size * 8)
+    product, centring = _Product(walk, vectors, threads), Centring(walk.data, vectors.dtype)
+    readers = [Reader(centring) for _ in range(threads)]
+    totals = [aligned_zeros(len(product.panels), FLOAT64) for _ in range(threads)]
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
-        for _, piece in readers[lane].pieces(chunk, start, mine, product.unit):
-            normal_rows(piece, product.panels, product.spaces[lane], totals[lane])
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
+        for _, piece in readers[thread].pieces(chunk, start, mine, product.unit):
+            normal_rows(piece, product.panels, product.spaces[thread], totals[thread])
 
-    list(walk.split(work, lanes, walk.turn_rows(2 * count, product.unit), ROWS))
+    list(walk.split(work, threads, walk.turn_rows(2 * count, product.unit), ROWS))
     panels = reduce(iadd, totals).reshape(product.shape)
     return np.ascontiguousarray(panels.transpose(1, 0, 2).reshape(d, -1)[:, :count])

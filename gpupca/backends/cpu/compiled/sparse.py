@@ -13,7 +13,7 @@ import numpy as np
 
 from gpupca.backends.base import FLOAT64, Rounding, Scatter, float_rounding
 from gpupca.backends.cpu.compiled.panel import symmetrise
-from gpupca.backends.cpu.lanes import run_lanes, share
+from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.results import all_finite, fill
 from gpupca.backends.cpu.walk import Walk, aligned_zeros, cut, moved
 from gpupca.kernels import csr
@@ -76,17 +76,17 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     bulk, so nothing cancels."""
     data, operator, (n, d) = walk.data, _Operator(walk.data), walk.data.source.shape
     origin, offset, weights = operator.origin, operator.offset, data.root_weights
-    lanes = walk.lanes if data.transposed else walk.lanes_within_budget(32 * d)
-    totals = np.zeros((1 if data.transposed else lanes, d, 4))
+    threads = walk.threads if data.transposed else walk.threads_within_budget(32 * d)
+    totals = np.zeros((1 if data.transposed else threads, d, 4))
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
         rows, span = operator.rows(chunk, start, mine), moved(mine, start)
         if data.transposed:
             csr.measure_rows(rows, origin[span], offset[span], operator.factor, totals[0, span])
         else:
-            csr.measure(rows, origin, offset, totals[lane])
+            csr.measure(rows, origin, offset, totals[thread])
 
-    list(walk.split(work, lanes, CHUNK_ROWS // lanes))
+    list(walk.split(work, threads, CHUNK_ROWS // threads))
     count, weight, sums, squares = reduce(iadd, totals).T
     rows, whole = (n, n) if weights is None else (np.count_nonzero(weights), weights @ weights)
     zeros = np.where(count == rows, 0, np.maximum(whole - weight, 0))
@@ -95,25 +95,25 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
 
 
 def scatter(walk: Walk) -> Scatter:
-    operator, (n, d), lanes = _Operator(walk.data), walk.data.shape, walk.lanes
+    operator, (n, d), threads = _Operator(walk.data), walk.data.shape, walk.threads
     matrix, shift_squares = np.zeros((d, d)), 0.0
-    owned = [(np.arange(d) % lanes == lane).astype(np.uint8) for lane in range(lanes)]
-    shifted, counts = np.zeros((2, lanes, d))
+    owned = [(np.arange(d) % threads == thread).astype(np.uint8) for thread in range(threads)]
+    shifted, counts = np.zeros((2, threads, d))
 
-    def work(rows: csr.Rows, lane: int) -> None:
+    def work(rows: csr.Rows, thread: int) -> None:
         ends = np.zeros(d + 1, np.int64)
-        cells = np.empty((csr.count_owned(rows, owned[lane], ends) + 1, 2), np.int64)
-        counts[lane] += np.diff(ends)
-        csr.add_pairs(rows, owned[lane], ends, cells, matrix, shifted[lane])
+        cells = np.empty((csr.count_owned(rows, owned[thread], ends) + 1, 2), np.int64)
+        counts[thread] += np.diff(ends)
+        csr.add_pairs(rows, owned[thread], ends, cells, matrix, shifted[thread])
 
     for start, chunk in walk.chunks(CHUNK_ROWS):
         rows = operator.rows(chunk, start, slice(0, chunk.shape[0]))
-        run_lanes(partial(work, rows), lanes)
+        on_threads(partial(work, rows), threads)
         shift_squares += np.square(rows.shift * rows.factor).sum()
     b, factor, along = operator.b, operator.factor, shifted.sum(axis=0)
     uncentred = (matrix.diagonal() + shift_squares * b * b) * factor * factor
     csr.centre_scatter(matrix, along - shift_squares * b / 2, b, factor)
-    symmetrise(matrix, lanes)
+    symmetrise(matrix, threads)
     # A sum runs down all of a column's cells in one chain, and its roundings may all agree.
     plain = float_rounding(uncentred, n, FLOAT64)
     chain = np.finfo(FLOAT64).eps * counts.sum(axis=0) / 4 * uncentred
@@ -130,13 +130,13 @@ def project(walk: Walk, vectors: np.ndarray, out: Any) -> bool:
         csr.project_rows(rows, axes, aligned_zeros(_padded(count), FLOAT64), scores)
         return all_finite(scores)
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> bool:
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> bool:
         return all(
             fill(out, moved(part, start), dtype, partial(write, operator.rows(chunk, start, part)))
             for part in cut(mine, max(1, RESULT_CELLS // count))
         )
 
-    return all(list(walk.split(work, walk.lanes, CHUNK_ROWS // walk.lanes)))
+    return all(list(walk.split(work, walk.threads, CHUNK_ROWS // walk.threads)))
 
 
 def transposed_product(walk: Walk, vectors: np.ndarray, out: Any) -> bool:
@@ -156,24 +156,26 @@ def normal_product(walk: Walk, vectors: np.ndarray) -> np.ndarray:
 
 
 def _summed(walk: Walk, operator: _Operator, add: Callable[..., None], out: Any) -> bool:
-    """Set `out`, with a row for each column of B, from what `add` sums on each lane."""
+    """Set `out`, with a row for each column of B, from what `add` sums on each thread."""
     (d, count), padded, dtype = out.shape, _padded(out.shape[1]), working_dtype(out.dtype)
-    # A lane of its own must save more than it costs to clear and to add.
-    lanes = min(walk.lanes_within_budget(8 * d * padded), 1 + walk.data.source.stored // (4 * d))
-    totals = aligned_zeros(lanes * (d + 1) * padded, FLOAT64).reshape(lanes, d + 1, padded)
+    # A thread of its own must save more than it costs to clear and to add.
+    threads = min(
+        walk.threads_within_budget(8 * d * padded), 1 + walk.data.source.stored // (4 * d)
+    )
+    totals = aligned_zeros(threads * (d + 1) * padded, FLOAT64).reshape(threads, d + 1, padded)
 
-    def work(lane: int, chunk: Chunk, start: int, mine: slice) -> None:
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
         scores = aligned_zeros(padded, FLOAT64)
-        add(operator.rows(chunk, start, mine), moved(mine, start), scores, totals[lane].ravel())
+        add(operator.rows(chunk, start, mine), moved(mine, start), scores, totals[thread].ravel())
 
     def write(first: int, rows: np.ndarray) -> bool:
         csr.finish_product(totals, along, operator.b, operator.factor, first, rows)
         return all_finite(rows)
 
-    def finish(lane: int) -> bool:
-        parts = cut(share(d, lane, walk.lanes), max(1, RESULT_CELLS // count))
+    def finish(thread: int) -> bool:
+        parts = cut(share(d, thread, walk.threads), max(1, RESULT_CELLS // count))
         return all(fill(out, part, dtype, partial(write, part.start)) for part in parts)
 
-    list(walk.split(work, lanes, CHUNK_ROWS // lanes))
+    list(walk.split(work, threads, CHUNK_ROWS // threads))
     along = totals[:, -1].sum(axis=0)
-    return all(run_lanes(finish, walk.lanes))
+    return all(on_threads(finish, walk.threads))

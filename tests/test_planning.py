@@ -11,8 +11,9 @@ from gpupca.backends import choice
 from gpupca.backends.base import Hardware
 from gpupca.linalg import krylov
 from gpupca.linalg.promise import DOUBLE, SINGLE
-from gpupca.pca.plan import Workload, routes
+from gpupca.pca.plan import Workload, pca_seconds, routes
 from gpupca.sources import as_source
+from gpupca.variants.kernel.plan import kernel_route
 from tests.conftest import HAS_GPU
 from tests.reference import assert_promise, cloud
 
@@ -71,6 +72,39 @@ def test_choice(workload, hardware, solver, arithmetic):
     best = routes(workload, hardware)[0]
     assert (best.solver, best.arithmetic) == (solver, arithmetic)
     assert best.state_bytes <= hardware.free_bytes
+
+
+def test_nothing_is_planned_beyond_the_largest_eigendecomposition():
+    device = replace(GPU, largest_eigh=25_000)
+    for selection in (0.9, 64, "parallel"):
+        assert [route.solver for route in routes(work(60_000, 30_000, selection), device)] == [
+            "krylov"
+        ]
+    for selection, solver in [(None, "auto"), ("mle", "auto"), (20_000, "auto"), (5, "full")]:
+        with pytest.raises(MemoryError, match="stops at 25,000"):
+            routes(work(60_000, 30_000, selection), replace(device, free_bytes=1 << 40), solver)
+        assert pca_seconds(work(60_000, 30_000, selection), device, solver) == np.inf
+    assert kernel_route(device, 30_000, 8, 10, "auto").patience == np.inf
+    with pytest.raises(MemoryError, match="stops at 25,000"):
+        kernel_route(device, 30_000, 8, None, "auto")
+
+
+def test_seconds_follow_sparsity_float64_rates_and_uploads():
+    dense = work(10**6, 10**4, 20)
+    assert pca_seconds(work(10**6, 10**4, 20, stored=10**7), CPU) < pca_seconds(dense, CPU) / 20
+    workstation = replace(GPU, rates={**GPU.rates, "float64": GPU.rates["float32"] / 64})
+    double = work(10**6, 768, 64, DOUBLE)
+    assert pca_seconds(double, workstation) > 20 * pca_seconds(double, GPU)
+    assert pca_seconds(replace(double, on_host=True), GPU) > double.data_bytes / GPU.upload_rate
+
+
+def test_a_cluster_gets_few_passes_and_small_results():
+    cluster = replace(CPU, pass_latency=1.0, result_rate=1e8)
+    assert routes(work(3000, 60_000, 10), CPU)[0].solver == "krylov"
+    assert routes(work(3000, 60_000, 10), cluster)[0].solver == "gram"
+    near, far = (routes(work(50_000, 20_000, 100), one)[0] for one in (CPU, cluster))
+    assert near.solver == far.solver == "krylov"
+    assert far.block > near.block
 
 
 def test_wide_data_never_gets_a_features_by_features_matrix():

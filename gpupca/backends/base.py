@@ -44,6 +44,11 @@ class Hardware:
     step_reads: float = 2.0  # what such a step spends on memory, in reads of the data
     partial_eigh: float = 1.0  # the time for a few eigenvectors, as a share of that for all
     compiled_cells: int = 0  # the least input for which 16-bit and sparse kernels are on offer
+    largest_eigh: int = 1 << 30  # the largest order that `eigh` can factorise
+    pass_latency: float = 0.0  # the fixed seconds of any pass over the data
+    result_rate: float = float("inf")  # bytes a second of a pass's result, from all its parts
+    # As `step_reads`, for `rounded_normal_product`. None where that is not on offer.
+    reduced_step_reads: float | None = None
 
 
 @dataclass(frozen=True)
@@ -230,10 +235,13 @@ class Backend(ABC):
             data, lambda block, _: block.T @ (block @ vectors), vectors.dtype, implicit=implicit
         )
 
-    def rounded_normal_product(self, data: Centred) -> Callable[[Array], Array] | None:
-        """`normal_product` of float32 vectors in the 16-bit arithmetic of `Hardware.rates`.
+    def rounded_normal_product(
+        self, data: Centred, squares: np.ndarray
+    ) -> Callable[[Array], Array] | None:
+        """V ↦ Bᵀ(B @ V) to about three digits, in 16-bit products. None if there is no room.
 
-        None where that would save no time. The function may hold a rounded copy of B.
+        V has float64 columns of unit length, and the result is float64. The function may hold a
+        rounded copy of B. `squares` are the sums of squares of B's features, which bound its cells.
         """
         return None
 

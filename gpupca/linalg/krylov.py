@@ -22,11 +22,6 @@ def basis_capacity(size: int, count: int, block: int) -> int:
     return min(size, 4 * (count + EXTRA) + 8 * block)
 
 
-def expected_steps(count: int, block: int, promise: Promise) -> float:
-    """Fitted to eigenvalues 1/i. Steeper spectra take fewer steps, and flatter ones more."""
-    return (2.2 * count / block + 6) * (1.0 if promise.residual_rtol > 1e-5 else 1.45)
-
-
 @dataclass
 class _Lanczos:
     """An orthonormal basis, as rows after the locked ones, and the operator projected on it."""

@@ -5,10 +5,8 @@ import math
 import numpy as np
 
 from gpupca.backends.base import Backend, Hardware
-from gpupca.backends.choice import data_bytes
 from gpupca.linalg.centring import Scale
 from gpupca.linalg.plan import Plan
-from gpupca.linalg.promise import Promise
 from gpupca.linalg.quantiles import interquartile_range
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import solve_by_scatter, solve_by_svd
@@ -39,15 +37,7 @@ def decompose(
     seed: int = 0,
 ) -> tuple[Decomposition, Plan]:
     """PCA within the promise. Call it inside `backend.activate()`."""
-    promise, hardware = Promise.of(source.dtype), backend.hardware()
-    work = Workload(
-        *source.shape,
-        n_components,
-        promise,
-        data_bytes(source),
-        source.stored,
-        on_host=source.device is None,
-    )
+    work, hardware = Workload.of(source, n_components), backend.hardware()
     if isinstance(source, DaskSource):
         spread = _spread(backend, source, scale, weights)
         return decompose_chunks(backend, source, work, center, spread, weights, solver, seed)
@@ -56,7 +46,7 @@ def decompose(
     if route.solver != "covariance" or scale == "robust":
         source = backend.keep(source)
     spread = _spread(backend, source, scale, weights)
-    job = Job(backend, source, n_components, center, spread, weights, seed, promise)
+    job = Job(backend, source, n_components, center, spread, weights, seed, work.promise)
     reason = REASONS[route.solver] if solver == "auto" else f"svd_solver={solver!r}"
     found = _follow(job, work, hardware, *options)
     if found is None:

@@ -12,7 +12,7 @@ from gpupca.estimators.pruner import CorrelationPruner
 from gpupca.estimators.robust_pca import RobustPCA
 from gpupca.estimators.sparse_pca import SparsePCA
 from gpupca.estimators.trimmed_pca import TrimmedPCA
-from gpupca.storage import load, save
+from gpupca.storage import load, publish, save
 
 __all__ = [
     "PCA",
@@ -31,3 +31,5 @@ __all__ = [
     "save",
     "show_config",
 ]
+
+publish(globals())

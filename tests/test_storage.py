@@ -1,6 +1,7 @@
 """Saving and loading."""
 
 import dataclasses
+import io
 import json
 import pickle
 import subprocess
@@ -26,7 +27,7 @@ def path(tmp_path):
 def assert_same(got, want):
     assert type(got) is type(want)
     if isinstance(want, BaseEstimator):
-        got, want = (model.__getstate__() | {"cv": None} for model in (got, want))
+        got, want = (model._state() | {"cv": None} for model in (got, want))
     elif dataclasses.is_dataclass(want):
         got, want = dataclasses.asdict(got), dataclasses.asdict(want)
     if isinstance(want, dict):
@@ -56,18 +57,113 @@ def test_a_model_comes_back_whole(backend, name, path):
         assert not any(archive[member].dtype.hasobject for member in archive)
 
 
-@pytest.mark.parametrize("folder", sorted(FOLDER.glob("version*")), ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", CASES)
-def test_files_of_every_released_format_open(folder, name):
-    model, expected = load(folder / f"{name}.npz"), np.load(folder / "expected.npz")
+def assert_whole(model, name, expected):
     data = expected[f"{name} input"]
     if hasattr(model, "feature_names_in_"):
         data = pd.DataFrame(data, columns=model.feature_names_in_)
     result = getattr(model, CASES[name][2])(data)
     np.testing.assert_allclose(result, expected[f"{name} output"], rtol=1e-6, atol=1e-6)
-    # An attribute that today's fit sets, and an old file lacks, needs a migration.
+    # An attribute that today's fit sets, and an old model lacks, needs an upgrade step.
     fresh = clone(CASES[name][0]).fit(CASES[name][1], TARGET)
     assert vars(model).keys() == vars(fresh).keys()
+
+
+def released(suffix):
+    paths = [path for path in sorted(FOLDER.glob(f"*/*.{suffix}")) if "expected" not in path.name]
+    return pytest.mark.parametrize("old", paths, ids=lambda path: f"{path.parent.name}-{path.stem}")
+
+
+@released("npz")
+def test_files_of_every_released_format_open(old):
+    assert_whole(load(old), old.stem, np.load(old.with_name("expected.npz")))
+
+
+@released("pickle")
+def test_pickles_of_every_released_format_open(old):
+    # In format 1 the pickles come from a later fit than the files.
+    expected = "expected_of_pickles.npz" if old.parent.name == "version1" else "expected.npz"
+    assert_whole(pickle.loads(old.read_bytes()), old.stem, np.load(old.with_name(expected)))
+
+
+def test_an_old_pickle_opens_before_gpupca_is_imported():
+    script = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).pca_.plan_.solver)"
+    command = [sys.executable, "-c", script, FOLDER / "version1" / "monitor.pickle"]
+    assert subprocess.check_output(command, text=True).strip() == "covariance"
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_pickle_names_only_public_classes(name):
+    model, data, _ = CASES[name]
+    model, modules = clone(model).fit(data, TARGET), set()
+
+    class Watcher(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    assert_same(Watcher(io.BytesIO(pickle.dumps(model))).load(), model)
+    assert {module for module in modules if module.startswith("gpupca")} == {"gpupca"}
+
+
+class Subclass(gpupca.KernelPCA):
+    pass
+
+
+def test_a_pickle_keeps_what_a_file_cannot():
+    model = Subclass(2, kernel=np.dot).fit(ROWS)
+    model.note = {"tags": {1, 2}}
+    loaded = pickle.loads(pickle.dumps(model))
+    assert (type(loaded), loaded.note) == (Subclass, model.note)
+    np.testing.assert_array_equal(loaded.transform(ROWS), model.transform(ROWS))
+
+
+def rewritten(path, member, content):
+    with zipfile.ZipFile(path) as good:
+        members = {name: good.read(name) for name in good.namelist()} | {f"{member}.npy": content}
+    with zipfile.ZipFile(path.with_name("bad.npz"), "w") as bad:
+        for name, data in members.items():
+            bad.writestr(name, data)
+    return path.with_name("bad.npz")
+
+
+def as_npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def test_a_model_cut_to_fewer_components_loads(path):
+    model = PCA(4, whiten=True).fit(ROWS)
+    want = model.transform(ROWS)[:, :2]
+    model.components_, model.n_components_ = model.components_[:2], 2
+    model.explained_variance_ = model.explained_variance_[:2]
+    save(model, path)
+    np.testing.assert_allclose(load(path).transform(ROWS), want)
+
+
+@pytest.mark.parametrize("name", ["pca", "pca_whitened", "incremental"])
+def test_an_array_of_the_wrong_shape_is_refused(name, path):
+    model, data, _ = CASES[name]
+    save(clone(model).fit(data, TARGET), path)
+    with np.load(path) as archive:
+        arrays = {member: archive[member] for member in archive if member != "gpupca"}
+    for member, array in arrays.items():
+        if array.ndim and array.shape[-1] > 1:
+            with pytest.raises(ValueError, match="does not fit"):
+                load(rewritten(path, member, as_npy(array[..., :1])))
+
+
+def test_a_header_that_claims_terabytes(path):
+    save(PCA(2).fit(ROWS), path)
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    with pytest.raises(ValueError, match="damaged"):
+        load(rewritten(path, "model.components_", file.getvalue()))
+
+
+def test_a_manifest_nested_without_end(path):
+    save(PCA(2), path)
+    with pytest.raises(ValueError, match="not a gpupca model"):
+        load(rewritten(path, "gpupca", as_npy(np.frombuffer(b"[" * 10**5, "u1"))))
 
 
 def test_a_saved_stream_resumes(backend, path):

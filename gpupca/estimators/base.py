@@ -1,9 +1,10 @@
 """What every estimator does around its solver: read the input, pick a backend, fail cleanly."""
 
 import copy
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpupca import progress
 from gpupca.backends.base import Backend
-from gpupca.backends.choice import choose_backend, resolve
+from gpupca.backends.choice import choose_backend, cuda_works, resolve
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
 from gpupca.estimators.parameters import check_choice
@@ -20,14 +21,16 @@ from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource
 from gpupca.sources.weights import on_host
+from gpupca.storage.storable import Storable
 
 FEW_ROWS, FEW_CELLS = 1 << 12, 1 << 15
 
 
-class Estimator(BaseEstimator):
+class Estimator(Storable, BaseEstimator):
     backend: str
     n_features_in_: int
     _accepts_missing = False
+    _shapes: ClassVar = {"n_features_in_": "d", "feature_names_in_": "d", "_labels": "d"}
     _row_state: tuple[str, ...] = ()  # what `transform` and `inverse_transform` read
 
     def __sklearn_tags__(self) -> Tags:
@@ -37,6 +40,11 @@ class Estimator(BaseEstimator):
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self.backend == "cuda" and not cuda_works(os.getpid()):
+            self.backend = "auto"
 
     @contextmanager
     def _fitting(self, X: Any) -> Iterator[Source]:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sized
 from itertools import repeat
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -56,6 +56,11 @@ class IncrementalPCA(LinearProjection):
     batch_size_ : set by `fit`
     The others are `PCA`'s, computed when one is first read after a batch.
     """
+
+    _shapes: ClassVar = {
+        **dict.fromkeys(["_summary.origin", "_summary.offset", "_summary.dropped"], "d"),
+        "_summary.matrix": "dd",
+    }
 
     def __init__(
         self,
@@ -170,12 +175,21 @@ class IncrementalPCA(LinearProjection):
             results.update(self._solve())
         return results[name]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
+    def _state(self) -> dict[str, Any]:
+        state = super()._state()
         if "_summary" in state:
             state["_summary"] = stream.on_host(state["_summary"])
             state["_results"] = dict(state["_results"])
         return state
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        stack = self._summary.rows if "_summary" in self.__dict__ else ()
+        if any(rows.shape[1:] != (self.n_features_in_,) for rows in stack):
+            raise ValueError("a batch has a width which does not fit the other arrays")
+
+    def _attributes(self) -> dict[str, Any]:
+        return self.__dict__.get("_results", {}) | self.__dict__
 
     def _solve(self) -> dict[str, Any]:
         with self._progress("solve"):

@@ -1,6 +1,6 @@
 """The fitted attributes and methods of every estimator that ends in orthonormal components."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -28,6 +28,15 @@ USE_OUT = "Pass a memmap as out=."
 
 class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
     whiten = False
+    _shapes: ClassVar = {
+        "explained_variance_": "k",
+        "explained_variance_ratio_": "K",
+        "singular_values_": "K",
+        "var_": "d",
+        "scale_": "d",
+        "_model.live": "K",
+        "_model.remainder": "Kd",
+    }
     # What `transform` and `inverse_transform` read.
     _row_state: tuple[str, ...] = (
         "_model",

@@ -1,6 +1,6 @@
 """`inverse_transform`, for every estimator whose rows are scores times components plus a mean."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpupca.sources.dask import DaskSource, is_dask
 class Reconstructing(Estimator):
     components_: np.ndarray
     mean_: np.ndarray
+    _shapes: ClassVar = {"components_": "kd", "mean_": "d"}
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows, in the input's units, that have the given scores and no residual."""

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from gpupca.storage.classes import stored
 
+
+@stored("Plan")
 @dataclass(frozen=True)
 class Plan:
     """How a fit ran: an estimator's `plan_`."""

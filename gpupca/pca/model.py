@@ -7,11 +7,13 @@ import numpy as np
 from gpupca.backends.base import FLOAT32
 from gpupca.linalg.promise import mean_squares, null_deviation, orient
 from gpupca.pca.decomposition import Decomposition
+from gpupca.storage.classes import stored
 
 # Under this σ/σ₁, float32 rounding of the large components shows in a whitened small one.
 STEEP = 1e-3
 
 
+@stored("LinearModel")
 @dataclass(frozen=True)
 class LinearModel:
     live: np.ndarray  # which components are not null

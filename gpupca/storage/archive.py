@@ -1,6 +1,7 @@
 """The file: one .npz, with a JSON manifest beside the arrays."""
 
 import json
+import math
 import os
 import uuid
 import zipfile
@@ -9,26 +10,50 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
-from gpupca.estimators.base import Estimator
-from gpupca.storage.codec import decode, encode
+from gpupca.storage.codec import FORMAT_VERSION, Decoder, Encoder, NewerFormatError
+from gpupca.storage.storable import Storable
 
-FORMAT_VERSION = 1
 MANIFEST = "gpupca"
 ZIP_SIGNATURE = b"PK\x03\x04"
 UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
-def save(model: Estimator, path: str | os.PathLike[str]) -> None:
-    """Write any gpupca estimator to `path`. A save that fails leaves an earlier file intact."""
-    if not isinstance(model, Estimator):
+def save(model: Storable, path: str | os.PathLike[str]) -> None:
+    """Write any gpupca estimator to one file that holds no code.
+
+    A save that fails leaves an earlier file at that path intact.
+
+    Parameters
+    ----------
+    model : estimator
+        Any gpupca estimator, fitted or not.
+    path : str or path-like
+        The file to write, in NumPy's ``.npz`` format. No suffix is added.
+
+    See Also
+    --------
+    load : Read the model back.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import gpupca
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     gpupca.save(gpupca.PCA(2, whiten=True), f"{folder}/model.npz")
+    ...     gpupca.load(f"{folder}/model.npz")
+    PCA(n_components=2, whiten=True)
+    """
+    if not isinstance(model, Storable):
         raise TypeError(
             f"save(model, path) stores gpupca estimators, not {type(model).__name__}. "
             "For a pipeline, save its gpupca step."
         )
-    arrays: dict[str, Any] = {}
-    manifest = {"format_version": FORMAT_VERSION, "model": encode(model, arrays)}
-    arrays[MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    encoder = Encoder()
+    manifest = {"format_version": FORMAT_VERSION, "model": encoder.node(model, "model")}
+    arrays = encoder.members | {MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
     target = Path(path).resolve()
     draft = target.with_name(f".gpupca-{uuid.uuid4().hex}")
     try:
@@ -47,7 +72,37 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The estimator that `save` wrote. Raises ValueError for a cut, foreign or newer file."""
+    """Read an estimator that `save` wrote, in this or any earlier release.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file to read.
+
+    Returns
+    -------
+    estimator
+        The model. Where no GPU works, ``backend="cuda"`` becomes ``"auto"``.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a gpupca model, or has a newer format.
+
+    See Also
+    --------
+    save : Write a model.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import gpupca
+    >>> model = gpupca.PCA(1).fit([[0, 0], [1, 1], [2, 2]])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     gpupca.save(model, f"{folder}/model.npz")
+    ...     gpupca.load(f"{folder}/model.npz").explained_variance_
+    array([2.])
+    """
     foreign = ValueError(
         f"{path} is not a gpupca model. Only files from gpupca.save can be loaded."
     )
@@ -58,25 +113,35 @@ def load(path: str | os.PathLike[str]) -> Any:
         file.seek(0)
         try:
             with np.load(file, allow_pickle=False) as archive:
-                # NumPy trusts each header, and skips the checksum if that makes it stop early.
-                if archive.zip.testzip() is not None:
-                    raise zipfile.BadZipFile("a checksum does not match")
-                arrays = dict(archive) if MANIFEST in archive else None
+                arrays = _checked_arrays(archive) if MANIFEST in archive else None
         except UNREADABLE as error:
             raise ValueError(damaged) from error
     if arrays is None:
         raise foreign
     try:
-        manifest = json.loads(bytes(arrays[MANIFEST]))
-        version = int(manifest["format_version"])
-        model = decode(manifest["model"], arrays) if version <= FORMAT_VERSION else None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        manifest = json.loads(arrays[MANIFEST].tobytes())
+        decoder = Decoder(int(manifest["format_version"]), arrays)
+        model = decoder.value(manifest["model"])
+        for part in decoder.models:
+            part._check_loaded()
+    except NewerFormatError:
+        raise
+    except MALFORMED as error:
         raise ValueError(f"{foreign} ({error})") from error
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this "
-            "gpupca reads. Upgrade gpupca."
-        )
-    if not isinstance(model, Estimator):
+    if not isinstance(model, Storable):
         raise foreign
     return model
+
+
+def _checked_arrays(archive: Any) -> dict[str, np.ndarray]:
+    """NumPy allocates what a header claims, so each is held to its member's checked length."""
+    if archive.zip.testzip() is not None:
+        raise zipfile.BadZipFile("a checksum does not match")
+    for member in archive.zip.infolist():
+        with archive.zip.open(member) as file:
+            major, _ = npy.read_magic(file)
+            read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+            if file.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
+                raise zipfile.BadZipFile(f"{member.filename} is not as long as its header says")
+    return dict(archive)

@@ -1,28 +1,26 @@
 """The only classes that loading builds. Their names here, and their state, are the file format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from gpupca.estimators.incremental import IncrementalPCA
-from gpupca.estimators.kernel_pca import KernelPCA
-from gpupca.estimators.monitor import Monitor
-from gpupca.estimators.pca import PCA
-from gpupca.estimators.pcr import PCR, PCRCV
-from gpupca.estimators.probabilistic_pca import ProbabilisticPCA
-from gpupca.estimators.pruner import CorrelationPruner
-from gpupca.estimators.robust_pca import RobustPCA
-from gpupca.estimators.sparse_pca import SparsePCA
-from gpupca.estimators.trimmed_pca import TrimmedPCA
-from gpupca.linalg.plan import Plan
-from gpupca.pca.model import LinearModel
-from gpupca.pca.streaming.moments import Moments
-from gpupca.pca.streaming.stream import StreamSettings
-from gpupca.variants.kernel.expansion import Expansion
-from gpupca.variants.kernel.functions import Anchor, KernelSettings
-from gpupca.variants.monitor.control import Subspace
-from gpupca.variants.monitor.drift import Reference
+Class = TypeVar("Class", bound=type)
+
+CLASSES: dict[str, Any] = {}
+NAMES: dict[type, str] = {}
 
 
+def stored(name: str) -> Callable[[Class], Class]:
+    """Let files and pickles hold a dataclass or an estimator under `name`, wherever it lives."""
+
+    def register(cls: Class) -> Class:
+        CLASSES[name], NAMES[cls] = cls, name
+        return cls
+
+    return register
+
+
+@stored("UnsavedSplitter")
 @dataclass(frozen=True)
 class UnsavedSplitter:
     """Stands for a `cv` object in a loaded model, which needs it only to fit again."""
@@ -34,28 +32,3 @@ class UnsavedSplitter:
             f"cv={self.description} was not saved with this model. To fit it again, first "
             "call set_params(cv=...)."
         )
-
-
-STORED_CLASSES: dict[str, Any] = {
-    "CorrelationPruner": CorrelationPruner,
-    "IncrementalPCA": IncrementalPCA,
-    "KernelPCA": KernelPCA,
-    "Monitor": Monitor,
-    "PCA": PCA,
-    "PCR": PCR,
-    "PCRCV": PCRCV,
-    "ProbabilisticPCA": ProbabilisticPCA,
-    "RobustPCA": RobustPCA,
-    "SparsePCA": SparsePCA,
-    "TrimmedPCA": TrimmedPCA,
-    "DriftReference": Reference,
-    "KernelAnchor": Anchor,
-    "KernelExpansion": Expansion,
-    "KernelSettings": KernelSettings,
-    "LinearModel": LinearModel,
-    "Plan": Plan,
-    "StreamSettings": StreamSettings,
-    "Subspace": Subspace,
-    "Summary": Moments,
-    "UnsavedSplitter": UnsavedSplitter,
-}

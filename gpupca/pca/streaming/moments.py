@@ -11,11 +11,13 @@ from gpupca.pca.streaming.condense import condense
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 from gpupca.sources.dense import DenseSource
+from gpupca.storage.classes import stored
 
 # A pass has fixed costs, so fewer rows than this are just stacked.
 PASS_ROWS = 256
 
 
+@stored("Summary")
 @dataclass(frozen=True)
 class Moments:
     """Rows whose scatter about their mean is `matrix` + RᵀR, where R is the stack of `rows`.

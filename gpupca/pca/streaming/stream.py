@@ -22,8 +22,10 @@ from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource
 from gpupca.sources.dense import DenseSource
+from gpupca.storage.classes import stored
 
 
+@stored("StreamSettings")
 @dataclass(frozen=True)
 class StreamSettings:
     n_components: Selection

@@ -9,12 +9,14 @@ from gpupca.backends.base import FLOAT64, Backend
 from gpupca.linalg.projection import project
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
+from gpupca.storage.classes import stored
 from gpupca.variants.kernel.functions import Anchor, KernelSettings
 from gpupca.variants.kernel.matrix import NonFiniteKernelError
 from gpupca.variants.kernel.reference import Reference
 from gpupca.variants.kernel.rows import HostRows
 
 
+@stored("KernelExpansion")
 @dataclass(frozen=True)
 class Expansion:
     """(k(x, rows) − means) @ coefficients. For a linear or precomputed kernel, k(x, rows) is x."""

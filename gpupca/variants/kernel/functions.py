@@ -16,11 +16,13 @@ import scipy.sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from gpupca.backends.base import Array, Backend
+from gpupca.storage.classes import stored
 
 # Dense float64 rows on the backend, or CSR rows on the host.
 Rows = Any
 
 
+@stored("KernelSettings")
 @dataclass(frozen=True)
 class KernelSettings:
     """scikit-learn's parameters."""
@@ -32,6 +34,7 @@ class KernelSettings:
     params: dict[str, Any] = field(default_factory=dict)
 
 
+@stored("KernelAnchor")
 @dataclass(frozen=True)
 class Anchor:
     """Where most training rows lie."""

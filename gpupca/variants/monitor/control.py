@@ -11,11 +11,13 @@ from gpupca.linalg.centring import refuse_non_finite
 from gpupca.linalg.distances import Distances
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
+from gpupca.storage.classes import stored
 
 # Gets the namespace, centred and scaled rows (scratch space), the axes and their deviations.
 RowMeasure = Callable[[Any, Array, Array, Array], Array]
 
 
+@stored("Subspace")
 @dataclass(frozen=True)
 class Subspace:
     """A fitted model's centring, scaling and live axes, in float64 on the host."""

@@ -13,6 +13,7 @@ from gpupca.linalg.orthogonal import orthonormalise
 from gpupca.linalg.scatter_operator import ScatterOperator
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.views import RowSubset
+from gpupca.storage.classes import stored
 from gpupca.variants.monitor.control import Subspace, measure_rows
 from gpupca.variants.monitor.permutation import two_sample_p_values
 
@@ -34,6 +35,7 @@ class Drift:
     explained_at_fit: float
 
 
+@stored("DriftReference")
 @dataclass(frozen=True)
 class Reference:
     """Normal rows in the coordinates of a model that was fitted without them.

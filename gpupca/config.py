@@ -62,17 +62,17 @@ def _cpu() -> dict[str, str]:
 def _cuda() -> dict[str, str]:
     try:
         backend = CudaBackend()
-    except CudaUnavailableError as error:
+        hardware = backend.hardware()
+    except (CudaUnavailableError, MemoryError) as error:
         return {"unavailable": str(error)}
-    card, hardware = backend.card, backend.hardware()
-    runtime = backend.xp.cuda.runtime
+    device, runtime = backend.device, backend.xp.cuda.runtime
     driver = runtime.driverGetVersion()
     passed = "float16" in hardware.rates
     return {
         "cupy": backend.xp.__version__,
         "driver": f"CUDA {driver // 1000}.{driver % 1000 // 10}",
-        "device": f"{card.number} of {runtime.getDeviceCount()}: {card.name()}",
-        "capability": f"{card.capability / 10:.1f}",
+        "device": f"{device.number} of {runtime.getDeviceCount()}: {device.name()}",
+        "capability": f"{device.capability / 10:.1f}",
         "tensor cores": "passed the self-check" if passed else "too old, or failed the self-check",
         **_capacity(hardware),
     }

@@ -25,7 +25,7 @@ __device__ inline Real widen(BrainFloat value) {
 
 __device__ inline Index thread_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
 
-// A thread owns one column, and one run of rows in every `lanes` runs. In row-major data its
+// A thread owns one column, and one run of rows in every `stripes` runs. In row-major data its
 // neighbours read the rest of each cache line; in column-major data the run itself does.
 constexpr int RUN = 16;
 
@@ -35,9 +35,9 @@ constexpr int RUN = 16;
   const Stored *__restrict__ values, Index row_stride, Index column_stride, Index rows,    \
       Index columns, const Real *__restrict__ high, const Real *__restrict__ low,          \
       const Real *__restrict__ factor, const Real *__restrict__ weights, Index height,     \
-      Index pitch, Index lanes
+      Index pitch, Index stripes
 #define BLOCK_ARGUMENTS \
-  values, row_stride, column_stride, rows, columns, high, low, factor, weights, height, pitch, lanes
+  values, row_stride, column_stride, rows, columns, high, low, factor, weights, height, pitch, stripes
 
 // The run that starts at `at`, of which `count` cells lie in the chunk.
 __device__ __forceinline__ void load_run(const Stored *__restrict__ values, Index at, Index stride,

@@ -25,24 +25,24 @@ __device__ inline float fitting_scale(float peak, float tried) {
 // Launched twice. The first launch bets on the scales `tried` and finds each column's `peaks`
 // (which start at zero). The second, with `repair`, packs again only the columns that overflowed
 // or came out too small, and notes the final `scales`. The host never has to look in between.
-// `height` is a multiple of RUN, and `moments` is lanes x 2 x columns.
+// `height` is a multiple of RUN, and `moments` is stripes x 2 x columns.
 extern "C" __global__ void __launch_bounds__(256, 4)
     pack_half(BLOCK_PARAMETERS, Index first_row, Index repair, const float *tried, float *scales,
               float *peaks, __half *__restrict__ block, double *__restrict__ moments) {
-  const Index column = thread_number() % pitch, lane = thread_number() / pitch;
-  if (lane >= lanes) return;
+  const Index column = thread_number() % pitch, stripe = thread_number() / pitch;
+  if (stripe >= stripes) return;
 
   float scale = tried[column];
   if (repair) {
     scale = fitting_scale(peaks[column], scale);
-    if (lane == 0) scales[column] = scale;
+    if (stripe == 0) scales[column] = scale;
     if (scale == tried[column]) return;
   }
 
   const unsigned column_seed = scramble((unsigned)column + 0x9e3779b9u);
   double sum = 0, squares = 0;
   float peak = 0;
-  for (Index first = lane * RUN; first < height; first += lanes * RUN) {
+  for (Index first = stripe * RUN; first < height; first += stripes * RUN) {
     unsigned random = scramble(scramble((unsigned)(first_row + first)) ^ column_seed);
     Index at = first * pitch + column;
     Real run_sum = 0, run_squares = 0;
@@ -61,6 +61,6 @@ extern "C" __global__ void __launch_bounds__(256, 4)
   if (column >= columns) return;
   // Positive floats order as their bits do, and a maximum does not depend on the order of arrival.
   if (!repair) atomicMax((unsigned *)peaks + column, __float_as_uint(peak));
-  moments[2 * lane * columns + column] = sum / scale;
-  moments[(2 * lane + 1) * columns + column] = squares / scale / scale;
+  moments[2 * stripe * columns + column] = sum / scale;
+  moments[(2 * stripe + 1) * columns + column] = squares / scale / scale;
 }

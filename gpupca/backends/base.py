@@ -142,6 +142,20 @@ class Backend(ABC):
         """left @ right, for matrices with a long side, inside `dense_work` of a short one."""
         return left @ right
 
+    def scores(self, block: Array, axes: Array) -> Array:
+        """block @ axes, with the digits that scores are promised however long the rows."""
+        return scores_of(block, axes)
+
+    def dots(self, left: Array, right: Array, axis: int) -> Array:
+        """(left * right).sum(axis), with broadcasting between arrays of as many dimensions."""
+        indices = list(range(left.ndim))
+        kept = [index for index in indices if index != axis % left.ndim]
+        return np.einsum(left, indices, right, indices, kept)
+
+    def exact_arithmetic(self, data: Centred, count: int) -> str:
+        """What multiplies B by `count` float64 vectors: "float64", or "split" in its place."""
+        return "float64"
+
     def transposed(self, matrix: Array) -> Array:
         """A C-ordered copy of the transpose."""
         return matrix.T.copy(order="C")
@@ -207,7 +221,7 @@ class Backend(ABC):
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
         """Set `out` to B @ axes, computed in the dtype of `axes`. Returns whether it is finite."""
         # Sparse operators work in float64, and cannot be sliced.
-        times = matmul if implicit and data.source.stored is not None else scores_of
+        times = matmul if implicit and data.source.stored is not None else self.scores
         return self.map(
             data, lambda block, _: times(block, axes), axes.dtype, out, implicit=implicit
         )

@@ -47,15 +47,15 @@ def _count_on_host(
 
 
 def _count_on_device(block: Array, prefixes: Array, shift: int, weights: Array | None) -> Array:
-    from gpupca.backends.cuda.card import find_card
+    from gpupca.backends.cuda.device import find_device
     from gpupca.backends.cuda.launch import Program
 
-    card, (n, d) = find_card(block.device.id), block.shape
-    xp, stripes = card.xp, max(1, min(n, card.resident_threads // d))
+    device, (n, d) = find_device(block.device.id), block.shape
+    xp, stripes = device.xp, max(1, min(n, device.resident_threads // d))
     copies = max(1, min(stripes, DEVICE_HISTOGRAMS // d))
     counts = xp.zeros((copies, prefixes.size * BINS), np.uint64)
     Program("digits.cu", position=prefixes.dtype).launch(
-        card,
+        device,
         "count_digits",
         stripes * d,
         *(xp.ascontiguousarray(block).view(prefixes.dtype), n, d, stripes),

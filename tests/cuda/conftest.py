@@ -3,6 +3,7 @@ from contextlib import nullcontext
 import pytest
 
 from gpupca.backends.cuda import CudaBackend
+from gpupca.backends.cuda.self_check import tensor_core_truncation
 from tests import emulation
 from tests.conftest import HAS_GPU
 
@@ -26,7 +27,15 @@ def emulated():
 
 
 @pytest.fixture
+def unchecked(emulated):
+    """An emulated backend whose self-check is yet to run."""
+    tensor_core_truncation.cache_clear()
+    yield emulated
+    tensor_core_truncation.cache_clear()
+
+
+@pytest.fixture
 def small_blocks(monkeypatch):
     """Small inputs then take many blocks, and host arrays go by the threaded upload."""
-    monkeypatch.setattr("gpupca.backends.cuda.card.BUFFER_BYTES", 1 << 18)
+    monkeypatch.setattr("gpupca.backends.cuda.device.BUFFER_BYTES", 1 << 18)
     monkeypatch.setattr("gpupca.backends.cuda.upload.PIECE_BYTES", 1 << 12)

@@ -9,7 +9,7 @@ import pytest
 
 from gpupca import PCA
 from gpupca.backends.base import FLOAT32
-from gpupca.backends.cuda import card
+from gpupca.backends.cuda import device as devices
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
@@ -50,15 +50,15 @@ def test_data_over_half_of_free_memory_is_streamed(emulated, pool):
 
 
 def test_memory_does_not_grow_with_the_rows(emulated, pool, monkeypatch):
-    monkeypatch.setattr(card, "BUFFER_BYTES", 1 << 20)
-    monkeypatch.setattr(emulated.card, "resident_threads", 1024)
+    monkeypatch.setattr(devices, "BUFFER_BYTES", 1 << 20)
+    monkeypatch.setattr(emulated.device, "resident_threads", 1024)
     before = pool.used
     for n in 5000, 50_000:
         data = Centred(as_source(normal(n, 32)))
         emulated.scatter(data, "float16")
         emulated.scatter(data, "float64")
         emulated.project(data, emulated.asarray(normal(32, 8)), np.empty((n, 8), np.float32))
-        assert pool.peak - before < 1.15 * card.BUFFER_BYTES
+        assert pool.peak - before < 1.15 * devices.BUFFER_BYTES
         assert pool.used <= before
 
 
@@ -83,8 +83,8 @@ def test_a_pass_goes_on_when_memory_is_taken_from_it(emulated, pool, sparse, kep
 
 @pytest.mark.parametrize("limit", np.geomspace(1e5, 2e6, 7).astype(int))
 def test_scatter_counts_each_row_once_wherever_memory_runs_out(emulated, pool, monkeypatch, limit):
-    monkeypatch.setattr(emulated.card, "buffer_bytes", lambda: 1 << 30)
-    monkeypatch.setattr(emulated.card, "resident_threads", 256)
+    monkeypatch.setattr(emulated.device, "buffer_bytes", lambda: 1 << 30)
+    monkeypatch.setattr(emulated.device, "resident_threads", 256)
     data, B = centred_pair(normal(9000, 30))
     pool.set_limit(pool.used + limit)
     assert_within_rounding(emulated, emulated.scatter(data, "float16"), B)

@@ -195,7 +195,7 @@ def test_projection_skips_centring_only_where_that_is_safe(
 @pytest.mark.parametrize("place", ["host", "device", "strided", "wider"])
 def test_projection_without_centring_fills_any_output_and_sees_overflow(cuda, monkeypatch, place):
     monkeypatch.setattr("gpupca.backends.cuda.projection.LEAST_CELLS", 0)
-    monkeypatch.setattr("gpupca.backends.cuda.card.BUFFER_BYTES", 1 << 16)
+    monkeypatch.setattr("gpupca.backends.cuda.device.BUFFER_BYTES", 1 << 16)
     X, axes, mean = normal(999, 33), normal(33, 21), np.full(33, 0.1)
     out = {
         "host": np.empty((999, 21), np.float32),

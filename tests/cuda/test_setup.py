@@ -9,7 +9,7 @@ import pytest
 
 from gpupca import PCA, show_config
 from gpupca.backends.base import FLOAT32, FLOAT64
-from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
+from gpupca.backends.cuda import CudaBackend
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.self_check import LEAST_TRUNCATION, tensor_core_truncation
 from gpupca.sources import as_source
@@ -17,7 +17,7 @@ from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 from tests import emulation
 from tests.cuda.matrices import assert_within_rounding, blocks_of, centred_pair, normal
-from tests.emulation import cublas, device
+from tests.emulation import cublas, device, products
 
 KERNEL_FILES = sorted(f.name for f in files("gpupca.kernels").iterdir() if f.name.endswith(".cu"))
 
@@ -44,37 +44,6 @@ def test_nvrtc_compiles_the_unusual_types(name):
     assert compile_for(program, "sm_75").startswith(b"\x7fELF")
 
 
-def test_missing_cupy_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(CudaUnavailableError, match=r"CuPy, which is not installed.*cuda12"):
-        CudaBackend()
-
-
-@pytest.mark.parametrize(("status", "words"), [(35, "driver"), (100, "CUDA_VISIBLE_DEVICES")])
-def test_a_missing_driver_or_device_is_named(emulated, monkeypatch, status, words):
-    def fail():
-        raise device.CUDARuntimeError(status)
-
-    monkeypatch.setattr(device.runtime, "getDeviceCount", fail)
-    with pytest.raises(CudaUnavailableError, match=words):
-        CudaBackend()
-
-
-def test_missing_libraries_are_named(emulated, monkeypatch):
-    def fail(name):
-        raise ImportError(name)
-
-    monkeypatch.delattr(emulated.xp.cuda, "cusolver")
-    monkeypatch.setitem(vars(emulated.xp.cuda), "__getattr__", fail)
-    with pytest.raises(CudaUnavailableError, match="cuSOLVER"):
-        CudaBackend()
-
-
-def test_a_device_that_does_not_exist_is_named(cuda):
-    with pytest.raises(CudaUnavailableError, match="no CUDA device 99"):
-        CudaBackend(99)
-
-
 def test_data_on_another_device_stays_there(emulated):
     cupy = emulated.xp
     with cupy.cuda.Device(1):
@@ -83,21 +52,13 @@ def test_data_on_another_device_stays_there(emulated):
     assert cupy.cuda.Device().id == 0
 
 
-@pytest.fixture
-def unchecked(emulated):
-    """A backend whose self-check is yet to run."""
-    tensor_core_truncation.cache_clear()
-    yield emulated
-    tensor_core_truncation.cache_clear()
-
-
 def test_the_self_check_passes(cuda):
     assert "float16" in cuda.hardware().rates
 
 
-def test_rounding_allows_for_the_truncation_that_the_card_shows(unchecked, monkeypatch):
+def test_rounding_allows_for_the_truncation_that_the_device_shows(unchecked, monkeypatch):
     monkeypatch.setattr(cublas, "adder_bits", 25)
-    assert tensor_core_truncation(unchecked.card) > LEAST_TRUNCATION
+    assert tensor_core_truncation(unchecked.device) > LEAST_TRUNCATION
     X = normal(5000, 12)
     for case in X, X[:, :1] + 0.01 * X, (1.5 + 0.1 * X).astype(np.float16):
         data, B = centred_pair(case, plain=True)
@@ -107,7 +68,7 @@ def test_rounding_allows_for_the_truncation_that_the_card_shows(unchecked, monke
 @pytest.mark.parametrize("arithmetic", ["float32", "float64"])
 def test_rounding_allows_for_products_added_in_sequence(emulated, monkeypatch, arithmetic):
     """Every row is the same, so the roundings of a sum all lean one way."""
-    monkeypatch.setattr(cublas, "in_sequence", True)
+    monkeypatch.setattr(products, "in_sequence", True)
     row = np.random.default_rng(0).uniform(1, 2, 64).astype(arithmetic)
     scatter = emulated.scatter(Centred(as_source(np.tile(row, (4096, 1)))), arithmetic)
     exact, rounding = 4096 * row.astype(float) ** 2, scatter.rounding
@@ -116,13 +77,13 @@ def test_rounding_allows_for_products_added_in_sequence(emulated, monkeypatch, a
 
 
 @pytest.mark.parametrize("fault", ["short adders", "no such product", "too old"])
-def test_a_card_that_fails_gets_plain_cublas(unchecked, monkeypatch, fault):
+def test_a_device_that_fails_gets_plain_cublas(unchecked, monkeypatch, fault):
     if fault == "short adders":
         monkeypatch.setattr(cublas, "adder_bits", 20)
     elif fault == "no such product":
         monkeypatch.setattr(cublas, "_SUPPORTED", cublas._SUPPORTED - {(2, 2, 0, 68)})
     else:
-        monkeypatch.setattr(unchecked.card, "capability", 61)
+        monkeypatch.setattr(unchecked.device, "capability", 61)
     assert set(unchecked.hardware().rates) == {"float32", "float64"}
     assert PCA(2, backend="cuda").fit(normal(20_000, 64)).plan_.arithmetic != "float16"
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.emulation import counters, device
+from tests.emulation import counters, device, products
 from tests.emulation.counters import count, footprint
 
 # Keywords of NumPy's that CuPy's functions and methods lack.
@@ -199,7 +199,7 @@ def call(function, *arguments, **options):
     arguments = _operand(arguments, operands)
     options = {name: _operand(value, operands) for name, value in options.items()}
     with np.errstate(all="ignore"):
-        result = function(*arguments, **options)
+        result = products.stand_in(function)(*arguments, **options)
     if counters.active:
         values = [operand._values for operand in operands]
         counters.count_call(function.__name__.strip("_"), arguments, options, values, result)

@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 
+from tests.emulation import products
 from tests.emulation.counters import count, footprint
 from tests.emulation.device import pool
 
@@ -15,15 +16,16 @@ _DTYPES = {0: np.dtype(np.float32), 1: np.dtype(np.float64), 2: np.dtype(np.floa
 # The types of A, B and C, and the compute type.
 _SUPPORTED = {(2, 2, 0, 68), (0, 0, 0, 68), (1, 1, 1, 70)}
 _TENSOR_DEPTH = 16
+INVALID_VALUE, NOT_SUPPORTED = 7, 15
 
 # Tests set this to 25 or so, to add float16 products by truncation as tensor cores do. It is slow.
 adder_bits = None
-# And this, to add other products one after another as a GPU does, where NumPy's BLAS splits sums.
-in_sequence = False
 
 
 class CUBLASError(RuntimeError):
-    pass
+    def __init__(self, status):
+        super().__init__(f"cuBLAS status {status}")
+        self.status = status
 
 
 def _at(address, dtype, size):
@@ -34,7 +36,7 @@ def _matrices(address, kind, leading, stride, batches, rows, columns):
     dtype = _DTYPES[kind]
     size = (batches - 1) * stride + (columns - 1) * leading + rows
     if leading < rows or not pool.holds(address, address + size * dtype.itemsize):
-        raise CUBLASError("CUBLAS_STATUS_INVALID_VALUE")
+        raise CUBLASError(INVALID_VALUE)
     assert kind != 2 or (address % 16, leading % 8) == (0, 0), "this would miss the tensor cores"
     strides = (stride * dtype.itemsize, dtype.itemsize, leading * dtype.itemsize)
     return np.lib.stride_tricks.as_strided(
@@ -47,8 +49,8 @@ def _truncated_product(left, right):
     total = np.zeros((len(left), left.shape[1], 1, right.shape[2]))
     for first in range(0, left.shape[2], _TENSOR_DEPTH):
         span = slice(first, first + _TENSOR_DEPTH)
-        products = left[:, :, span, None].astype(float) * right[:, None, span].astype(float)
-        terms = np.concatenate([total, products], axis=2)
+        exact = left[:, :, span, None].astype(float) * right[:, None, span].astype(float)
+        terms = np.concatenate([total, exact], axis=2)
         unit = np.ldexp(1.0, np.frexp(abs(terms).max(axis=2, keepdims=True))[1] - adder_bits)
         total = np.trunc(terms / unit).sum(axis=2, keepdims=True) * unit
         total = (total.view(np.int64) & -(1 << 29)).view(float)  # down to float32's 24 bits
@@ -60,8 +62,8 @@ def gemmStridedBatchedEx(
     beta, C, Ctype, ldc, strideC, batchCount, computeType, algo,
 ):  # fmt: skip
     if (Atype, Btype, Ctype, computeType) not in _SUPPORTED:
-        raise CUBLASError("CUBLAS_STATUS_NOT_SUPPORTED")
-    assert batchCount < 2**16, "some cards fail on this many batches"
+        raise CUBLASError(NOT_SUPPORTED)
+    assert batchCount < 2**16, "some devices fail on this many batches"
     if max(m, n, k, lda, ldb, ldc) >= 2**31:
         raise OverflowError("value too large to convert to int")
     left = _matrices(A, Atype, lda, strideA, batchCount, *((k, m) if transa else (m, k)))
@@ -76,8 +78,6 @@ def gemmStridedBatchedEx(
     with np.errstate(all="ignore"):
         if adder_bits and Atype == 2:
             product = _truncated_product(left, right)
-        elif in_sequence:
-            product = sum(left[:, :, [step]] * right[:, [step]] for step in range(k))
         else:
-            product = left.astype(result.dtype) @ right.astype(result.dtype)
+            product = products.multiply(left.astype(result.dtype), right.astype(result.dtype))
         result[...] = alpha * product + (beta * result if beta else 0)

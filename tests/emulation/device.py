@@ -50,8 +50,12 @@ class OutOfMemoryError(MemoryError):
 
 class CUDARuntimeError(RuntimeError):
     def __init__(self, status):
-        super().__init__(f"CUDA error {status}")
+        RuntimeError.__init__(self, f"CUDA error {status}")
         self.status = status
+
+
+class CUDADriverError(RuntimeError):
+    __init__ = CUDARuntimeError.__init__
 
 
 class Allocation:
@@ -174,6 +178,7 @@ class Device:
 
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
+    is_hip=False,
     CUDA_R_32F=0,
     CUDA_R_64F=1,
     CUDA_R_16F=2,

@@ -6,7 +6,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.emulation import array, cublas, device, sparse
+from tests.emulation import array, cublas, device, products, sparse
 from tests.emulation.kernels import RawKernel
 
 CONSTANTS = """bool_ dtype finfo float16 float32 float64 iinfo inf int8 int16 int32 int64 intp nan
@@ -70,6 +70,7 @@ def _cuda():
         Stream=device.Stream,
         cublas=cublas,
         cusolver=SimpleNamespace(),
+        driver=SimpleNamespace(CUDADriverError=device.CUDADriverError),
         get_cublas_handle=lambda: 1,
         get_current_stream=lambda: device.current.streams[-1],
         memory=SimpleNamespace(OutOfMemoryError=device.OutOfMemoryError),
@@ -87,6 +88,9 @@ def build():
     cupy = _module(
         "cupy",
         __version__="14.0.0",
+        _core=SimpleNamespace(
+            get_compute_type=products.get_compute_type, set_compute_type=products.set_compute_type
+        ),
         ndarray=array.ndarray,
         RawKernel=RawKernel,
         argsort=lambda a, axis=-1, kind=None: array.ndarray.argsort(a, axis),

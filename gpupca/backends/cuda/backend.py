@@ -1,23 +1,25 @@
 """Passes over the data on a CUDA device."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from gpupca.backends.base import FLOAT64, Array, Backend, BlockFunction, Hardware, Scatter, add
-from gpupca.backends.cuda.card import find_card
+from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cuda.centring import Centring
 from gpupca.backends.cuda.chunks import DeviceChunk, SparseChunk, borrow_dense
 from gpupca.backends.cuda.column_sums import column_sums
+from gpupca.backends.cuda.device import find_device
 from gpupca.backends.cuda.keeping import keep
 from gpupca.backends.cuda.passes import run_pass
 from gpupca.backends.cuda.projection import project_by_shortcut, suits_shortcut
 from gpupca.backends.cuda.results import Results
 from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter
 from gpupca.backends.cuda.self_check import tensor_core_truncation
+from gpupca.backends.cuda.tf32 import without_tf32
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -27,6 +29,8 @@ IMPLICIT_ROW_BYTES = 4096
 FLOAT32_SUM_ROWS = 1 << 17
 # Up to this order LAPACK finishes before cuSOLVER has got through its launches.
 HOST_EIGH_ORDER = 64
+# CuPy's `sum` gives each column a few threads at most, so longer columns go to cuBLAS.
+SHORT_SUM = 256
 DLPACK_HOST = 1
 
 
@@ -35,23 +39,34 @@ class CudaBackend(Backend):
 
     name = "cuda"
 
-    def __init__(self, device: int | None = None) -> None:
-        self.card = find_card(device)
-        self.device, self.xp = self.card.number, self.card.xp
+    def __init__(self, number: int | None = None) -> None:
+        self.device = find_device(number)
+        self.xp = self.device.xp
 
     def hardware(self) -> Hardware:
-        with self.xp.cuda.Device(self.device):
-            return self.card.hardware(tensor_core_truncation(self.card) is not None)
+        with self.device.current():
+            return self.device.hardware(tensor_core_truncation(self.device) is not None)
 
     @contextmanager
     def activate(self) -> Iterator[None]:
         # By default CuPy returns garbage from a failed factorisation, where NumPy raises.
-        with self.xp.cuda.Device(self.device), self.card.cupyx.errstate(linalg="raise"):
+        strict = self.device.cupyx.errstate(linalg="raise")
+        with self.device.current(), strict, without_tf32(self.xp):
             try:
                 yield
             finally:
                 # The caller may then free its input, or read the result on any stream.
                 self.xp.cuda.get_current_stream().synchronize()
+
+    def dense_work(self, order: int) -> AbstractContextManager[Any]:
+        # The small factorisations between launches are the host's, and threads only delay them.
+        return CpuBackend().dense_work(order)
+
+    def dots(self, left: Array, right: Array, axis: int) -> Array:
+        terms = left * right
+        if terms.ndim == 2 and axis % 2 == 0 and len(terms) > SHORT_SUM:
+            return self.matmul(self.xp.ones((1, len(terms)), terms.dtype), terms)[0]
+        return terms.sum(axis=axis)
 
     def asarray(self, array: Any, dtype: Any = None) -> Array:
         return self.xp.asarray(array, dtype)
@@ -67,11 +82,11 @@ class CudaBackend(Backend):
             return array.get().toarray()
         if not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] == DLPACK_HOST:
             return np.asarray(array)
-        chunk = borrow_dense(self.card, array)
+        chunk = borrow_dense(self.device, array)
         return chunk.values.get().view(chunk.dtype)
 
     def keep(self, source: Source) -> Source:
-        return keep(self.card, source)
+        return keep(self.device, source)
 
     def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return (np if source.device is None else self.xp).empty(shape, dtype)
@@ -86,7 +101,7 @@ class CudaBackend(Backend):
         implicit: bool,
     ) -> None:
         implicit = implicit and data.source.stored is not None
-        centring = Centring(self.card, data, FLOAT64 if implicit else dtype)
+        centring = Centring(self.device, data, FLOAT64 if implicit else dtype)
 
         def centre(chunk: DeviceChunk, rows: slice) -> None:
             if implicit and isinstance(chunk, SparseChunk):
@@ -97,7 +112,7 @@ class CudaBackend(Backend):
         # The block, and room for the function to make two more like it.
         block_bytes = 3 * data.shape[1] * centring.dtype.itemsize
         row_bytes = result_bytes + (IMPLICIT_ROW_BYTES if implicit else block_bytes)
-        run_pass(self.card, data, centre, row_bytes, max_rows=max_rows, densified=not implicit)
+        run_pass(self.device, data, centre, row_bytes, max_rows=max_rows, densified=not implicit)
 
     def fold(
         self,
@@ -130,7 +145,7 @@ class CudaBackend(Backend):
         max_rows: int | None = None,
         implicit: bool = False,
     ) -> bool:
-        results = Results(self.card, out)
+        results = Results(self.device, out)
 
         def consume(block: Array, rows: slice) -> None:
             results.store(rows, function(block, rows))
@@ -142,22 +157,23 @@ class CudaBackend(Backend):
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
         axes = self.xp.ascontiguousarray(axes)
         if suits_shortcut(data, axes, out):
-            return project_by_shortcut(self.card, data, axes, out)
+            return project_by_shortcut(self.device, data, axes, out)
         return super().project(data, axes, out, implicit=implicit)
 
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
-        return column_sums(self.card, data)
+        return column_sums(self.device, data)
 
     def scatter(self, data: Centred, arithmetic: str) -> Scatter:
         if arithmetic != "float16":
-            return PlainScatter(self.card, data, np.dtype(arithmetic)).run()
-        truncation = tensor_core_truncation(self.card)
+            return PlainScatter(self.device, data, np.dtype(arithmetic)).run()
+        truncation = tensor_core_truncation(self.device)
         if truncation is None:
-            raise ValueError(f"CUDA device {self.device} does not offer float16 arithmetic.")
-        return HalfScatter(self.card, data, truncation).run()
+            raise ValueError(f"CUDA device {self.device.number} does not offer float16 arithmetic.")
+        return HalfScatter(self.device, data, truncation).run()
 
     def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
         if len(matrix) > HOST_EIGH_ORDER:
             return super().eigh(matrix)
-        values, vectors = np.linalg.eigh(matrix.get())
+        with self.dense_work(len(matrix)):
+            values, vectors = np.linalg.eigh(matrix.get())
         return values[::-1], self.asarray(np.ascontiguousarray(vectors[:, ::-1]))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array
-from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.chunks import DenseChunk, SparseChunk
+from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.sparse_block import SparseBlock
 from gpupca.sources.base import working_dtype
@@ -18,24 +18,24 @@ RUN = 16  # as in cells.cuh
 class Centring:
     """The vectors of a `Centred` on the device, and the kernels' view of a chunk."""
 
-    def __init__(self, card: Card, data: Centred, dtype: np.dtype) -> None:
-        self.card, self.data, self.dtype = card, data, np.dtype(dtype)
+    def __init__(self, device: Device, data: Centred, dtype: np.dtype) -> None:
+        self.device, self.data, self.dtype = device, data, np.dtype(dtype)
         # Wide values lose their mean before they are narrowed.
         self.real = np.promote_types(working_dtype(data.source.dtype), dtype)
         factor = np.ones(data.source.shape[1]) if data.factor is None else data.factor
         with np.errstate(all="ignore"):
-            self.by_feature = card.xp.asarray(
+            self.by_feature = device.xp.asarray(
                 np.array([*data.shifts(self.real), factor], self.real)
             )
         self.by_sample = self._weights(slice(None)) if data.transposed else None
         length, width = data.shape
-        self.lanes = max(1, min(card.resident_threads // width, -(-length // RUN)))
+        self.stripes = max(1, min(device.resident_threads // width, -(-length // RUN)))
 
     def _weights(self, samples: slice) -> Array | None:
         weights = self.data.root_weights
         if weights is None:
             return None
-        return self.card.xp.asarray(np.ascontiguousarray(weights[samples], self.real))
+        return self.device.xp.asarray(np.ascontiguousarray(weights[samples], self.real))
 
     def vectors(self, rows: slice) -> tuple[Array, Array, Array, Array | None]:
         """The two shifts, the factors and the root weights that apply to these rows of B."""
@@ -51,16 +51,16 @@ class Centring:
         """BLOCK_PARAMETERS of cells.cuh, for a block of `shape`."""
         values = chunk.values
         strides = (stride // values.itemsize for stride in values.strides)
-        return values, *strides, *chunk.shape, *self.vectors(rows), *shape, self.lanes
+        return values, *strides, *chunk.shape, *self.vectors(rows), *shape, self.stripes
 
     def new_moments(self) -> Array:
-        """Each lane's sums and squares of the columns."""
-        return self.card.xp.zeros((self.lanes, 2, self.data.shape[1]))
+        """Each stripe's sums and squares of the columns."""
+        return self.device.xp.zeros((self.stripes, 2, self.data.shape[1]))
 
     def totals(self, moments: Array) -> tuple[np.ndarray, np.ndarray]:
-        """The sums and squares over all lanes. CuPy's `sum` would give this few threads."""
-        by_lane = moments.reshape(len(moments), -1)
-        sums, squares = (self.card.xp.ones(len(moments)) @ by_lane).get().reshape(2, -1)
+        """The sums and squares over all stripes. CuPy's `sum` would give this few threads."""
+        by_stripe = moments.reshape(len(moments), -1)
+        sums, squares = (self.device.xp.ones(len(moments)) @ by_stripe).get().reshape(2, -1)
         return sums, squares
 
     def fill(
@@ -69,10 +69,10 @@ class Centring:
         """Write these rows of B to `block`, which may be larger, and their sums to `moments`."""
         shape = chunk.shape if block is None else block.shape
         arguments = *self.arguments(chunk, rows, shape), block, moments
-        self.program("centre.cu").launch(self.card, "centre", self.lanes * shape[1], *arguments)
+        self.program("centre.cu").launch(self.device, "centre", self.stripes * shape[1], *arguments)
 
     def dense(self, chunk: DenseChunk, rows: slice) -> Array:
-        block = self.card.xp.empty(chunk.shape, self.dtype)
+        block = self.device.xp.empty(chunk.shape, self.dtype)
         self.fill(chunk, rows, block, None)
         return block
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array
-from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.launch import INT32, Program
 from gpupca.sources.checks import extended_type, is_bfloat16
 
@@ -49,7 +49,7 @@ class DenseChunk:
 class SparseChunk:
     """A CSR matrix whose products, unlike cuSPARSE's, give the same bits on every run."""
 
-    card: Card
+    device: Device
     values: Array
     positions: Array
     starts: Array  # int64, from zero
@@ -59,12 +59,12 @@ class SparseChunk:
     def launch(self, kernel: str, threads: int, *arguments: Any) -> None:
         program = Program("csr.cu", self.dtype, position=self.positions.dtype)
         matrix = self.values, self.positions, self.starts, self.shape[0]
-        program.launch(self.card, kernel, threads, *matrix, *arguments)
+        program.launch(self.device, kernel, threads, *matrix, *arguments)
 
     @cached_property
     def T(self) -> "SparseChunk":
         """The transpose as CSR, so that each result of a product again has one owner."""
-        xp = self.card.xp
+        xp = self.device.xp
         rows, columns = self.shape
         if not self.values.size:
             return replace(self, starts=xp.zeros(columns + 1, np.int64), shape=(columns, rows))
@@ -91,12 +91,12 @@ class SparseChunk:
         )
 
     def dense(self) -> DenseChunk:
-        dense = self.card.xp.zeros(self.shape, self.values.dtype)
+        dense = self.device.xp.zeros(self.shape, self.values.dtype)
         self.launch("densify", self.shape[0] * WARP, self.shape[1], WARP, dense)
         return DenseChunk(dense, self.dtype)
 
     def __matmul__(self, vectors: Array) -> Array:
-        xp = self.card.xp
+        xp = self.device.xp
         rows, columns = self.shape
         if vectors.ndim != 2 or len(vectors) != columns:
             raise ValueError(f"Cannot multiply shapes {self.shape} and {vectors.shape}.")
@@ -111,26 +111,26 @@ class SparseChunk:
 DeviceChunk = DenseChunk | SparseChunk
 
 
-def borrow_dense(card: Card, array: Any) -> DenseChunk:
+def borrow_dense(device: Device, array: Any) -> DenseChunk:
     """A CuPy array or another library's CUDA tensor, without a copy."""
-    if isinstance(array, card.xp.ndarray):
+    if isinstance(array, device.xp.ndarray):
         return DenseChunk(array, array.dtype)
     # DLPack makes our stream wait for the work that the owner has queued on the tensor.
     if str(array.dtype) == "torch.bfloat16":
         import torch
 
-        bits = card.xp.from_dlpack(array.view(torch.int16))
+        bits = device.xp.from_dlpack(array.view(torch.int16))
         return DenseChunk(bits, np.dtype(extended_type("bfloat16")))
-    values = card.xp.from_dlpack(array)
+    values = device.xp.from_dlpack(array)
     return DenseChunk(values, values.dtype)
 
 
-def borrow(card: Card, chunk: Any) -> DeviceChunk:
+def borrow(device: Device, chunk: Any) -> DeviceChunk:
     """A chunk of a source on the device."""
     if not hasattr(chunk, "tocsr"):
-        return borrow_dense(card, chunk)
-    xp, chunk = card.xp, chunk.tocsr()
+        return borrow_dense(device, chunk)
+    xp, chunk = device.xp, chunk.tocsr()
     values, positions = xp.ascontiguousarray(chunk.data), xp.ascontiguousarray(chunk.indices)
     return SparseChunk(
-        card, values, positions, chunk.indptr.astype(np.int64), chunk.shape, chunk.dtype
+        device, values, positions, chunk.indptr.astype(np.int64), chunk.shape, chunk.dtype
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64
-from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.device import Device
 
 BLOCK_THREADS = 256  # as in the kernels' launch bounds
 INT32 = np.dtype(np.int32)
@@ -53,16 +53,16 @@ class Program:
             ]
         )
 
-    def launch(self, card: Card, name: str, threads: int, *arguments: Any) -> None:
+    def launch(self, device: Device, name: str, threads: int, *arguments: Any) -> None:
         """Queue a kernel on the current stream. Integers go as 64 bits, and None as null."""
         if threads:
             grid = (-(-threads // BLOCK_THREADS),)
             typed = (
                 np.int64(one) if isinstance(one, int | np.integer) else one for one in arguments
             )
-            _kernel(card, self, name)(grid, (BLOCK_THREADS,), tuple(typed))
+            _kernel(device, self, name)(grid, (BLOCK_THREADS,), tuple(typed))
 
 
 @cache
-def _kernel(card: Card, program: Program, name: str) -> Any:
-    return card.xp.RawKernel(program.code(), name)
+def _kernel(device: Device, program: Program, name: str) -> Any:
+    return device.xp.RawKernel(program.code(), name)

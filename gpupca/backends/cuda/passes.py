@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
-from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.chunks import DeviceChunk, borrow
+from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.kept_source import KeptSource
 from gpupca.backends.cuda.upload import uploaded
 from gpupca.progress import Stage
@@ -18,7 +18,7 @@ SPARSE_ENTRY_BYTES = 64
 
 
 def run_pass(
-    card: Card,
+    device: Device,
     data: Centred,
     consume: Callable[[Any, slice], None],
     row_bytes: int,
@@ -33,13 +33,13 @@ def run_pass(
     """
     source, (length, _) = data.source, data.shape
     row_bytes += _chunk_row_bytes(data, densified)
-    step = max(1, min(card.buffer_bytes() // max(1, row_bytes), max_rows or length, MAX_ROWS))
+    step = max(1, min(device.buffer_bytes() // max(1, row_bytes), max_rows or length, MAX_ROWS))
     stage, done = Stage("reading", length), 0
 
     # A function of its own, so that a failed attempt lets go of its chunks.
     def attempt() -> None:
         nonlocal done
-        with closing(_device_chunks(card, data, step, done)) as chunks:
+        with closing(_device_chunks(device, data, step, done)) as chunks:
             for start, chunk in chunks:
                 consume(chunk, slice(start, start + chunk.shape[0]))
                 done = start + chunk.shape[0]
@@ -49,14 +49,14 @@ def run_pass(
     while True:
         try:
             return attempt()
-        except card.xp.cuda.memory.OutOfMemoryError as error:
+        except device.xp.cuda.memory.OutOfMemoryError as error:
             if isinstance(source, KeptSource) and source.copy is not None:
                 source.release()
             elif min(step, length - done) > 1:
                 step = max(1, min(step, length - done) // 4)
             else:
                 raise MemoryError(
-                    f"CUDA device {card.number} has no room for even one row of this pass "
+                    f"CUDA device {device.number} has no room for even one row of this pass "
                     f'({error}) Free some of its memory, or use backend="cpu".'
                 ) from None
 
@@ -72,7 +72,7 @@ def _chunk_row_bytes(data: Centred, densified: bool) -> int:
 
 
 def _device_chunks(
-    card: Card, data: Centred, step: int, done: int
+    device: Device, data: Centred, step: int, done: int
 ) -> Generator[tuple[int, DeviceChunk], None, None]:
     source = data.source
     if isinstance(source, KeptSource) and source.copy is not None:
@@ -84,11 +84,11 @@ def _device_chunks(
         if start + chunk.shape[0] > done
     )
     if source.device is None:
-        yield from uploaded(card, remaining)
+        yield from uploaded(device, remaining)
         return
     for start, chunk in remaining:
-        yield start, borrow(card, chunk)
+        yield start, borrow(device, chunk)
         if not source.in_memory:
             # The chunk may be a copy made by another library, which would reuse its memory at
             # once, on a stream of its own.
-            card.xp.cuda.get_current_stream().synchronize()
+            device.xp.cuda.get_current_stream().synchronize()

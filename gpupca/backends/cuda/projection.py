@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array, longest_sum, scores_of
-from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.centring import Centring
 from gpupca.backends.cuda.chunks import DenseChunk
+from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.passes import run_pass
 from gpupca.backends.cuda.results import Results
@@ -40,10 +40,10 @@ def suits_shortcut(data: Centred, axes: Array, out: Any) -> bool:
     )
 
 
-def project_by_shortcut(card: Card, data: Centred, axes: Array, out: Any) -> bool:
+def project_by_shortcut(device: Device, data: Centred, axes: Array, out: Any) -> bool:
     """`Backend.project`, which centres the chunks only once the shortcut has failed."""
-    shortcut, centring = _Shortcut(card, data, axes), Centring(card, data, axes.dtype)
-    results = Results(card, out)
+    shortcut, centring = _Shortcut(device, data, axes), Centring(device, data, axes.dtype)
+    results = Results(device, out)
 
     def consume(chunk: DenseChunk, rows: slice) -> None:
         scores = results.space(rows, axes.dtype)
@@ -53,16 +53,16 @@ def project_by_shortcut(card: Card, data: Centred, axes: Array, out: Any) -> boo
             results.store(rows, scores_of(centring.dense(chunk, rows), axes))
 
     row_bytes = results.row_bytes + data.shape[1] * axes.itemsize
-    run_pass(card, data, consume, row_bytes, max_rows=results.max_rows)
+    run_pass(device, data, consume, row_bytes, max_rows=results.max_rows)
     return bool(results.finite)
 
 
 class _Shortcut:
     """Scores of raw chunks, until a chunk has a row too near the mean."""
 
-    def __init__(self, card: Card, data: Centred, axes: Array) -> None:
-        self.card = card
-        xp, d = card.xp, data.shape[1]
+    def __init__(self, device: Device, data: Centred, axes: Array) -> None:
+        self.device = device
+        xp, d = device.xp, data.shape[1]
         mean = np.add(*data.shifts(FLOAT64))
         factor = np.ones(d) if data.factor is None else data.factor
         wide = axes.astype(FLOAT64)
@@ -84,14 +84,14 @@ class _Shortcut:
     def fill(self, chunk: DenseChunk, scores: Array) -> bool:
         """Set the row-major `scores`, all finite, or return False if the chunk must be centred."""
         if self.holds:
-            products, doubt = chunk.values @ self.axes, self.card.xp.zeros((), np.uint32)
+            products, doubt = chunk.values @ self.axes, self.device.xp.zeros((), np.uint32)
             rows, count = scores.shape
-            lanes = min(rows, -(-self.card.resident_threads // count))
+            stripes = min(rows, -(-self.device.resident_threads // count))
             Program("finish_scores.cu", real=scores.dtype).launch(
-                self.card,
+                self.device,
                 "finish_scores",
-                lanes * count,
-                *(products, rows, count, lanes, self.shift),
+                stripes * count,
+                *(products, rows, count, stripes, self.shift),
                 *(self.to_distance, self.least_distance, scores, doubt),
             )
             self.holds = not doubt

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gpupca.backends.base import Array
-from gpupca.backends.cuda.card import Card
+from gpupca.backends.cuda.device import Device
 
 # The most that one block of results takes on its way to a host array.
 DOWNLOAD_BYTES = 64 << 20
@@ -13,8 +13,8 @@ DOWNLOAD_BYTES = 64 << 20
 class Results:
     """`out`, of any float type and layout, and whether all that was stored in it is finite."""
 
-    def __init__(self, card: Card, out: Any) -> None:
-        self.xp, self.out = card.xp, out
+    def __init__(self, device: Device, out: Any) -> None:
+        self.xp, self.out = device.xp, out
         self.on_device = isinstance(out, self.xp.ndarray)
         widest = 8 * max(1, math.prod(out.shape[1:]))
         self.row_bytes = 2 * widest  # a result and its narrowed copy

@@ -1,6 +1,6 @@
 """BᵀB by batched cuBLAS products of short stretches of rows, summed in float64.
 
-Batches keep the whole card busy on tall data, where `syrk` does not, and bound the error of the
+Batches keep the whole device busy on tall data, where `syrk` does not, and bound the error of the
 narrow sums. Only the panels on and above the diagonal are multiplied.
 """
 
@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Rounding, Scatter, float_rounding
-from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.centring import RUN, Centring
 from gpupca.backends.cuda.chunks import DenseChunk, DeviceChunk
+from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.passes import run_pass
 from gpupca.sources.centred import Centred
@@ -40,24 +40,26 @@ def _round_up(count: int, unit: int) -> int:
 class BatchedScatter(ABC):
     """The running scatter of a pass, from blocks of `dtype` in batches of up to `depth` rows."""
 
-    def __init__(self, card: Card, data: Centred, dtype: np.dtype, depth: int, panel: int) -> None:
-        self.card, self.data, self.dtype, self.depth = card, data, dtype, depth
+    def __init__(
+        self, device: Device, data: Centred, dtype: np.dtype, depth: int, panel: int
+    ) -> None:
+        self.device, self.data, self.dtype, self.depth = device, data, dtype, depth
         self.product_dtype = np.promote_types(dtype, FLOAT32)
-        self.centring = Centring(card, data, self.product_dtype)
+        self.centring = Centring(device, data, self.product_dtype)
         self.panels = Program("panels.cu", real=self.product_dtype)
         length, self.order = data.shape
         self.pitch = _round_up(self.order, ALIGNMENT)
         self.panel = min(self.pitch, panel)
-        self.groups = max(1, min(card.resident_threads // self.order**2, length // depth))
-        self.totals = card.xp.zeros((self.groups, self.order, self.order))
+        self.groups = max(1, min(device.resident_threads // self.order**2, length // depth))
+        self.totals = device.xp.zeros((self.groups, self.order, self.order))
         self.moments = self.centring.new_moments()
 
     def run(self) -> Scatter:
         product_bytes = self.panel * self.product_dtype.itemsize / self.depth
         row_bytes = int(self.pitch * (self.dtype.itemsize + product_bytes))
-        run_pass(self.card, self.data, self._add, row_bytes)
+        run_pass(self.device, self.data, self._add, row_bytes)
         shape = self.order, self.groups
-        self.panels.launch(self.card, "symmetrise", self.order**2, *shape, self.totals)
+        self.panels.launch(self.device, "symmetrise", self.order**2, *shape, self.totals)
         sums, squares = self.centring.totals(self.moments)
         return Scatter(self.totals[0], sums, squares, self._rounding(squares))
 
@@ -69,7 +71,7 @@ class BatchedScatter(ABC):
         """Write the block and its moments, and return any scales that its columns were given."""
 
     def _add(self, chunk: DeviceChunk, rows: slice) -> None:
-        xp = self.card.xp
+        xp = self.device.xp
         batches = -(-chunk.shape[0] // self.depth)
         depth = _round_up(-(-chunk.shape[0] // batches), RUN)
         block = xp.empty((batches * depth, self.pitch), self.dtype)
@@ -80,9 +82,9 @@ class BatchedScatter(ABC):
         self.moments += moments
         for first in range(0, self.order, self.panel):
             height, length = min(self.panel, self.pitch - first), self.pitch - first
-            _multiply_panel(self.card, block, batches, first, height, products)
+            _multiply_panel(self.device, block, batches, first, height, products)
             self.panels.launch(
-                self.card,
+                self.device,
                 "add_panel",
                 self.groups * height * length,
                 *(products, batches, height, length, first, scales),
@@ -93,10 +95,10 @@ class BatchedScatter(ABC):
 class PlainScatter(BatchedScatter):
     """From blocks centred in float32 or float64."""
 
-    def __init__(self, card: Card, data: Centred, dtype: np.dtype) -> None:
+    def __init__(self, device: Device, data: Centred, dtype: np.dtype) -> None:
         # Arithmetic sets the pace, and narrow panels waste the least of it below the diagonal.
         panel = 128 if data.shape[1] <= 1024 else 256
-        super().__init__(card, data, dtype, DEPTHS[dtype], panel)
+        super().__init__(device, data, dtype, DEPTHS[dtype], panel)
 
     def _rounding(self, squares: np.ndarray) -> Rounding:
         rows = self.data.shape[0]
@@ -111,10 +113,10 @@ class PlainScatter(BatchedScatter):
 class HalfScatter(BatchedScatter):
     """On tensor cores, from blocks dithered to float16.
 
-    `truncation` is the share of a sum that this card may lose for each row in it.
+    `truncation` is the share of a sum that this device may lose for each row in it.
     """
 
-    def __init__(self, card: Card, data: Centred, truncation: float) -> None:
+    def __init__(self, device: Device, data: Centred, truncation: float) -> None:
         # Memory sets the pace: each panel reads the block again, and each batch writes a product.
         # But long batches leave more results in doubt, so only large scatters take them.
         if data.shape[1] <= 2048:
@@ -122,10 +124,10 @@ class HalfScatter(BatchedScatter):
         else:
             panel, rows = 512, MOST_TRUNCATION / truncation
         depth = int(rows) // RUN * RUN
-        super().__init__(card, data, np.dtype(np.float16), depth, panel)
+        super().__init__(device, data, np.dtype(np.float16), depth, panel)
         self.truncation = truncation
-        self.scales = card.xp.full(self.pitch, FIRST_SCALE, FLOAT32)
-        self.peaks = card.xp.zeros(self.pitch, FLOAT32)
+        self.scales = device.xp.full(self.pitch, FIRST_SCALE, FLOAT32)
+        self.peaks = device.xp.zeros(self.pitch, FLOAT32)
 
     def _rounding(self, squares: np.ndarray) -> Rounding:
         truncation = self.truncation * self.depth
@@ -136,14 +138,14 @@ class HalfScatter(BatchedScatter):
         return Rounding(truncation, bias, DITHER_VARIANCE * binades**2)
 
     def _fill(self, chunk: DenseChunk, rows: slice, block: Array, moments: Array) -> Array:
-        xp, centring = self.card.xp, self.centring
+        xp, centring = self.device.xp, self.centring
         scales, peaks = xp.empty_like(self.scales), xp.zeros_like(self.peaks)
         arguments = *centring.arguments(chunk, rows, block.shape), rows.start
         for repair in (False, True):
             centring.program("pack_half.cu").launch(
-                self.card,
+                self.device,
                 "pack_half",
-                centring.lanes * self.pitch,
+                centring.stripes * self.pitch,
                 *(*arguments, repair, self.scales, scales, peaks, block, moments),
             )
         xp.maximum(self.peaks, peaks, out=self.peaks)
@@ -152,10 +154,10 @@ class HalfScatter(BatchedScatter):
 
 
 def _multiply_panel(
-    card: Card, block: Array, batches: int, first: int, height: int, products: Array
+    device: Device, block: Array, batches: int, first: int, height: int, products: Array
 ) -> None:
     """products[b] = Aᵀ[first : first + height] @ A[:, first:], for each batch A of the rows."""
-    cublas, runtime = card.cublas, card.xp.cuda.runtime
+    cublas, runtime = device.cublas, device.xp.cuda.runtime
     kinds = {2: runtime.CUDA_R_16F, 4: runtime.CUDA_R_32F, 8: runtime.CUDA_R_64F}
     compute = cublas.CUBLAS_COMPUTE_64F if block.itemsize == 8 else cublas.CUBLAS_COMPUTE_32F
     depth, pitch = block.shape[0] // batches, block.shape[1]
@@ -166,7 +168,7 @@ def _multiply_panel(
     result = products.data.ptr, kinds[products.itemsize], length, height * length
     # CuPy gives the handle the current stream before each call.
     cublas.gemmStridedBatchedEx(
-        card.xp.cuda.get_cublas_handle(),
+        device.xp.cuda.get_cublas_handle(),
         *(cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T, length, height, depth),
         *(one.ctypes.data, *operand, *operand, zero.ctypes.data, *result),
         *(batches, compute, cublas.CUBLAS_GEMM_DEFAULT),

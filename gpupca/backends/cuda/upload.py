@@ -5,14 +5,13 @@ One thread cannot fill the bus, because it must first copy each byte into pinned
 
 import os
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from gpupca.backends.base import Array
-from gpupca.backends.cuda.card import Card
 from gpupca.backends.cuda.chunks import (
     DenseChunk,
     DeviceChunk,
@@ -20,23 +19,25 @@ from gpupca.backends.cuda.chunks import (
     carrier,
     position_dtype,
 )
+from gpupca.backends.cuda.device import Device
 from gpupca.sources.base import Chunk
+from gpupca.threads import ThreadPool
 
 PIECE_BYTES = 4 << 20
 MAX_THREADS = 8
 
 
 def uploaded(
-    card: Card, chunks: Iterator[tuple[int, Chunk]]
+    device: Device, chunks: Iterator[tuple[int, Chunk]]
 ) -> Generator[tuple[int, DeviceChunk], None, None]:
     """The chunks on the device. Each travels while the caller works on the one before."""
     transfers: list[_Transfer] = []
     threads = min(MAX_THREADS, os.cpu_count() or 1)
     # `transfers` outlives the threads, so no memory returns to the pool while they write to it.
-    with ThreadPoolExecutor(threads, "gpupca-upload") as pool:
+    with ThreadPool(threads, "gpupca-upload") as pool:
         try:
             for start, chunk in chunks:
-                transfers.append(_Transfer(card, pool, threads))
+                transfers.append(_Transfer(device, pool, threads))
                 transfers[-1].begin(start, chunk)
                 if len(transfers) == 2:
                     yield transfers[0].finish()
@@ -49,9 +50,9 @@ def uploaded(
 
 
 class _Transfer:
-    def __init__(self, card: Card, pool: ThreadPoolExecutor, threads: int) -> None:
-        self.card, self.pool, self.threads = card, pool, threads
-        self.lanes: list[Future[None]] = []
+    def __init__(self, device: Device, pool: ThreadPool, threads: int) -> None:
+        self.device, self.pool, self.threads = device, pool, threads
+        self.copies: list[Future[None]] = []
         self.abandoned = False
 
     def begin(self, start: int, chunk: Chunk) -> None:
@@ -62,7 +63,9 @@ class _Transfer:
             values = self._send(chunk.data.view(carrier(chunk.dtype)))
             positions = self._send(chunk.indices, position_dtype(chunk.shape[1]))
             starts = self._send(chunk.indptr, np.dtype(np.int64))
-            self.chunk = SparseChunk(self.card, values, positions, starts, chunk.shape, chunk.dtype)
+            self.chunk = SparseChunk(
+                self.device, values, positions, starts, chunk.shape, chunk.dtype
+            )
             return
         # The kernels take any strides, so the host need not transpose.
         values = chunk.view(carrier(chunk.dtype))
@@ -71,12 +74,12 @@ class _Transfer:
         self.chunk = DenseChunk(sent, chunk.dtype)
 
     def finish(self) -> tuple[int, DeviceChunk]:
-        for lane in self.lanes:
-            lane.result()
+        for copy in self.copies:
+            copy.result()
         return self.start, self.chunk
 
     def _send(self, host: np.ndarray, dtype: np.dtype | None = None) -> Array:
-        xp = self.card.xp
+        xp = self.device.xp
         dtype = host.dtype if dtype is None else dtype
         if host.size * dtype.itemsize <= PIECE_BYTES:
             return xp.asarray(np.ascontiguousarray(host, dtype))
@@ -84,17 +87,17 @@ class _Transfer:
         # The pool may hand out memory that queued kernels have yet to finish with.
         vacant = xp.cuda.get_current_stream().record()
         pieces = _pieces(np.atleast_2d(host), target.reshape(-1), PIECE_BYTES // dtype.itemsize)
-        for lane in range(min(self.threads, len(pieces))):
-            self.lanes.append(self.pool.submit(self._copy, pieces[lane :: self.threads], vacant))
+        for thread in range(min(self.threads, len(pieces))):
+            self.copies.append(self.pool.submit(self._copy, pieces[thread :: self.threads], vacant))
         return target
 
     def _copy(self, pieces: list[tuple[np.ndarray, Array]], vacant: Any) -> None:
-        cuda = self.card.xp.cuda
-        with cuda.Device(self.card.number):
+        cuda = self.device.xp.cuda
+        with cuda.Device(self.device.number):
             stream = cuda.Stream(non_blocking=True)
             stream.wait_event(vacant)
             dtype = pieces[0][1].dtype
-            pinned = self.card.cupyx.empty_pinned(PIECE_BYTES // dtype.itemsize, dtype)
+            pinned = self.device.cupyx.empty_pinned(PIECE_BYTES // dtype.itemsize, dtype)
             for host, target in pieces:
                 if self.abandoned:
                     return

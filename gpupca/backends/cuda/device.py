@@ -1,21 +1,26 @@
-"""One CUDA device: finding it, its memory, and its rough speeds."""
+"""One CUDA device: its memory, and its rough speeds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from gpupca.backends.base import Hardware
+from gpupca.backends.cuda.errors import (
+    CudaUnavailableError,
+    count_devices,
+    explained,
+    load_cupy,
+    load_libraries,
+)
 
 BUFFER_BYTES = 2 << 30
-_INSUFFICIENT_DRIVER = 35
-_INSTALL = 'pip install ".[cuda12]" or ".[cuda13]" in the checkout, to match what nvidia-smi says'
+# Beyond about this order, cuSOLVER's `syevd` is reported to refuse the size of its own workspace.
+LARGEST_EIGH = 24_000
 
 
-class CudaUnavailableError(RuntimeError):
-    """CuPy, its libraries, the driver or a device is missing."""
-
-
-class Card:
+class Device:
     """A device and the modules that drive it. All but the constructor need it to be current."""
 
     def __init__(self, cupy: Any, number: int) -> None:
@@ -38,6 +43,12 @@ class Card:
         runtime = self.xp.cuda.runtime
         return runtime.deviceGetAttribute(getattr(runtime, f"cudaDevAttr{name}"), self.number)
 
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make it the current device, with clear errors should it be full or busy."""
+        with explained(self.xp, self.number), self.xp.cuda.Device(self.number):
+            yield
+
     def name(self) -> str:
         return self.xp.cuda.runtime.getDeviceProperties(self.number)["name"].decode()
 
@@ -53,7 +64,7 @@ class Card:
 
     def hardware(self, tensor_cores: bool) -> Hardware:
         single, slowdown, free = self._single_rate, self._double_slowdown, self.free_bytes()
-        # Data-centre cards have quick float64 and far larger tensor cores than the rest.
+        # Data-centre devices have quick float64 and far larger tensor cores than the rest.
         data_centre = slowdown <= 2
         rates = {"float64": single if data_centre else single / slowdown, "float32": single}
         if tensor_cores:
@@ -68,6 +79,7 @@ class Card:
             eigh_rate=min(self._read_rate / 3, rates["float64"] / 4),
             eigh_latency=1.1e-5,
             step_latency=1.5e-3,
+            largest_eigh=LARGEST_EIGH,
         )
 
 
@@ -77,40 +89,15 @@ def _buffer_bytes(free_bytes: int) -> int:
     return min(BUFFER_BYTES, 1 << max(0, free_bytes.bit_length() - 3))
 
 
-_card = cache(Card)
+_device = cache(Device)
 
 
-def find_card(number: int | None) -> Card:
+def find_device(number: int | None) -> Device:
     """The given device or the current one, or an error that says what is missing."""
-    try:
-        cupy = import_module("cupy")
-    except Exception as error:  # a CuPy built for another CUDA fails in several ways
-        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        state = "is not installed" if absent else f"does not load ({error})"
-        raise CudaUnavailableError(f"CUDA needs CuPy, which {state}. Run {_INSTALL}.") from error
-
-    runtime = cupy.cuda.runtime
-    try:
-        count = runtime.getDeviceCount()
-    except runtime.CUDARuntimeError as error:
-        if error.status == _INSUFFICIENT_DRIVER:
-            raise CudaUnavailableError(
-                "The NVIDIA driver is missing, or older than this CuPy's CUDA version. "
-                "Install or update the driver until nvidia-smi runs."
-            ) from error
-        raise CudaUnavailableError(
-            f"No CUDA device can be used ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, "
-            "and that this process was not forked from one that had used CUDA."
-        ) from error
-    number = runtime.getDevice() if number is None else number
+    cupy = load_cupy()
+    count = count_devices(cupy)
+    number = cupy.cuda.runtime.getDevice() if number is None else number
     if not 0 <= number < count:
         raise CudaUnavailableError(f"There is no CUDA device {number}: this process sees {count}.")
-
-    # CuPy imports without these libraries, and loads each when it is first named.
-    try:
-        _ = cupy.cuda.cublas, cupy.cuda.cusolver, cupy.cuda.nvrtc.getVersion()
-    except (ImportError, OSError, RuntimeError) as error:
-        raise CudaUnavailableError(
-            f"CuPy cannot load the CUDA libraries cuBLAS, cuSOLVER and NVRTC. Run {_INSTALL}."
-        ) from error
-    return _card(cupy, number)
+    load_libraries(cupy)
+    return _device(cupy, number)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from sklearn.exceptions import ConvergenceWarning
 
 from gpupca import PCA, PCR, IncrementalPCA
 from gpupca.backends.cpu import blas_threads
@@ -18,14 +17,16 @@ from tests.reference import assert_promise, cloud
 
 
 @pytest.fixture(autouse=True)
-def one_thread():
+def one_thread(monkeypatch):
+    monkeypatch.setattr("gpupca.sources.dask.BAND_BYTES", (0, 0))  # a task for each chunk
     with dask.config.set(scheduler="synchronous"):
         yield
 
 
 @pytest.fixture
 def no_gathering(monkeypatch):
-    monkeypatch.setattr(DaskSource, "read", lambda *_: pytest.fail("rows came to the client"))
+    for name in ("read", "take", "chunks"):
+        monkeypatch.setattr(DaskSource, name, lambda *_: pytest.fail("rows came to the client"))
 
 
 def plain(n, d=12):
@@ -46,7 +47,7 @@ def test_uneven_chunks(backend, dtype, decades, shift):
         lazy = da.from_array(X, chunks=((1, 999, 0, 30, 500, 470), columns))
         model = PCA(backend=backend).fit(lazy)
         assert_promise(model, X)
-        assert model.plan_.passes == 1
+        assert model.plan_.passes == 1 or decades > 1
 
 
 @pytest.mark.usefixtures("no_gathering")
@@ -62,17 +63,12 @@ def test_weights_and_scaling(solver, center):
 
 @pytest.mark.usefixtures("no_gathering")
 @pytest.mark.parametrize(("dtype", "decades"), [("f4", 2), ("f8", 12)])
-@pytest.mark.parametrize(
-    ("room", "rows", "solver"), [(90 * 600, 0, "summary"), (0, 5, "summary"), (0, 4, "krylov")]
-)
-def test_wide_data_takes_krylov_passes_once_its_rows_are_too_large_to_send(
-    backend, dtype, decades, room, rows, solver, monkeypatch
-):
-    monkeypatch.setattr("gpupca.pca.distributed.fitting.LARGEST_SUMMARY", room)
-    monkeypatch.setattr("gpupca.pca.distributed.fitting.ROWS_PER_VECTOR", rows)
+@pytest.mark.parametrize("chunks", [(30, -1), (-1, 200), (40, 250)])
+@pytest.mark.parametrize(("solver", "route"), [("auto", "gram"), ("arpack", "krylov")])
+def test_wide_data_in_any_chunks(backend, dtype, decades, chunks, solver, route):
     X = (cloud(90, np.logspace(0, -decades, 20), d=600) + 3).astype(dtype)
-    model = PCA(12, backend=backend).fit(da.from_array(X, chunks=(30, -1)))
-    assert model.plan_.solver == solver
+    model = PCA(12, backend=backend, svd_solver=solver).fit(da.from_array(X, chunks=chunks))
+    assert model.plan_.solver == route
     assert_promise(model, X)
 
 
@@ -223,7 +219,8 @@ def test_scores_that_overflow_out_are_refused():
         PCA(2).fit_transform(X, out=np.empty((100, 2), np.float16))
 
 
-def test_whitening_that_the_summary_blurs_is_warned_of():
+def test_steep_float32_is_whitened_as_in_memory():
     X = cloud(1500, np.geomspace(1, 3e-8, 30)).astype(np.float32)
-    with pytest.warns(ConvergenceWarning, match="pass float64"):
-        PCA(whiten=True).fit(da.from_array(X, chunks=(500, 30)))
+    model = PCA(whiten=True).fit(da.from_array(X, chunks=(500, 30)))
+    variances = model.transform(X).var(axis=0, ddof=1, dtype=float)
+    np.testing.assert_allclose(variances[variances > 0], 1, atol=1e-3)

@@ -18,6 +18,10 @@ Array = Any
 # Gets a block of B and the rows of B that it holds. The block is scratch space: the function
 # may overwrite it and must not keep it. It may run on several threads at once.
 BlockFunction = Callable[[Array, slice], Any]
+# Gets a backend, whole rows of a source as a source of their own, and which rows they are.
+PartFunction = Callable[["Backend", Source, slice], Any]
+# Gets a backend and the results of two runs of rows, the earlier first. It changes neither.
+PartsCombiner = Callable[["Backend", Any, Any], Any]
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -45,6 +49,7 @@ class Hardware:
     partial_eigh: float = 1.0  # the time for a few eigenvectors, as a share of that for all
     compiled_cells: int = 0  # the least input for which 16-bit and sparse kernels are on offer
     largest_eigh: int = 1 << 30  # the largest order that `eigh` can factorise
+    keeps_data: bool = True  # whether data that fits is uploaded once, and not for each pass
     pass_latency: float = 0.0  # the fixed seconds of any pass over the data
     result_rate: float = float("inf")  # bytes a second of a pass's result, from all its parts
     # As `step_reads`, for `rounded_normal_product`. None where that is not on offer.
@@ -123,6 +128,11 @@ class Backend(ABC):
     # The side of a square tile of pairwise work: here, enough to hide the cost of its launches.
     tile_side = 4096
 
+    @property
+    def local(self) -> "Backend":
+        """The backend that holds this one's arrays, for work that cannot leave this machine."""
+        return self
+
     @abstractmethod
     def hardware(self) -> Hardware: ...
 
@@ -175,6 +185,29 @@ class Backend(ABC):
     @abstractmethod
     def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         """An array for `map` or `project` to fill, where the user's own data lies."""
+
+    def fold_parts(
+        self,
+        source: Source,
+        function: PartFunction,
+        combine: PartsCombiner,
+        positional: bool = True,
+    ) -> Any:
+        """Combine `function` over the parts of a source, each where it lies and with the backend
+        there. On one machine the source is one part. Results from a cluster arrive on the host.
+
+        `positional` says that the function matches rows with something else by their position.
+        """
+        return function(self, source, slice(0, source.shape[0]))
+
+    def map_parts(self, source: Source, function: PartFunction, out: Any) -> None:
+        """Set out[rows] to `function` of each part."""
+        result = function(self, source, slice(0, source.shape[0]))
+        out[:] = self.to_host(result) if isinstance(out, np.ndarray) else self.asarray(result)
+
+    def on_part(self, source: Source, row: int, function: PartFunction) -> Any:
+        """`function` of the one part that holds `row`."""
+        return function(self, source, slice(0, source.shape[0]))
 
     @abstractmethod
     def fold(

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from gpupca.backends.base import Backend
 from gpupca.backends.choice import resolve
+from gpupca.backends.cluster import ClusterBackend
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import (
     check_choice,
@@ -11,12 +12,9 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
-from gpupca.pca.distributed.backend import ClusterBackend
 from gpupca.pca.fit import decompose
 from gpupca.pca.plan import SOLVERS, fit_multiply_adds
-from gpupca.pca.streaming.solve import warn_of_blurred_whitening
 from gpupca.sources.base import Source
-from gpupca.sources.dask import DaskSource
 from gpupca.sources.weights import check_weights
 
 
@@ -113,7 +111,7 @@ class PCA(LinearProjection):
         check_choice("scale", self.scale, (True, False, "robust"))
         check_choice("svd_solver", self.svd_solver, SOLVERS)
         selection = check_selection(self.n_components, source.shape)
-        if isinstance(source, DaskSource):
+        if source.distributed:
             return ClusterBackend(resolve(self.backend))
         return self._backend(source, fit_multiply_adds(*source.shape, selection))
 
@@ -130,6 +128,4 @@ class PCA(LinearProjection):
             solver=self.svd_solver,
             seed=seed_from(self.random_state),
         )
-        if self.whiten and self.plan_.solver == "summary":
-            warn_of_blurred_whitening(found)
         self._adopt(found)

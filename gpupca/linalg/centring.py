@@ -48,6 +48,14 @@ def centres_implicitly(data: Centred, total_variance: float, dtype: np.dtype) ->
 
 def guess_origin(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
     """A point near the mean, which equals a constant column's value exactly."""
+
+    def of_part(backend: Backend, part: Source, rows: slice) -> np.ndarray:
+        return _sample_mean(backend, part, None if weights is None else weights[rows])
+
+    return backend.on_part(source, 0 if weights is None else int(weights.argmax()), of_part)
+
+
+def _sample_mean(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
     rows = source.sample_rows()
     sample = backend.to_host(source.read(rows)).astype(np.float64)
     if weights is None:

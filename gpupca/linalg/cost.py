@@ -42,7 +42,7 @@ class KrylovCost:
 
 def read_seconds(hardware: Hardware, data_bytes: int, on_host: bool = False) -> float:
     """One read of data that is read again, and so is kept on the backend if there is room."""
-    streamed = on_host and 2 * data_bytes > hardware.free_bytes
+    streamed = on_host and (2 * data_bytes > hardware.free_bytes or not hardware.keeps_data)
     return data_bytes / min(hardware.read_rate, hardware.upload_rate if streamed else math.inf)
 
 

@@ -10,13 +10,11 @@ from gpupca.linalg.plan import Plan
 from gpupca.linalg.quantiles import interquartile_range
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import solve_by_scatter, solve_by_svd
-from gpupca.pca.distributed.fitting import decompose_chunks
 from gpupca.pca.iterative import solve_by_krylov
 from gpupca.pca.job import Job
 from gpupca.pca.plan import Route, Workload, krylov_count_limit, routes
 from gpupca.pca.selection import Selection, select_count
 from gpupca.sources.base import Source
-from gpupca.sources.dask import DaskSource
 
 REASONS = {
     "covariance": "tall data, so the columns' scatter is the smaller",
@@ -38,9 +36,6 @@ def decompose(
 ) -> tuple[Decomposition, Plan]:
     """PCA within the promise. Call it inside `backend.activate()`."""
     work, hardware = Workload.of(source, n_components), backend.hardware()
-    if isinstance(source, DaskSource):
-        spread = _spread(backend, source, scale, weights)
-        return decompose_chunks(backend, source, work, center, spread, weights, solver, seed)
     options = routes(work, hardware, solver)
     route = options[0]
     if route.solver != "covariance" or scale == "robust":

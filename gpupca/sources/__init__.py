@@ -38,7 +38,7 @@ def as_source(X: Any, *, allow_missing: bool = False) -> Source:
     if "cupyx.scipy.sparse" in sys.modules and sys.modules["cupyx.scipy.sparse"].issparse(X):
         return DeviceSparse(X, X.data.device.id)
     if is_dask(X):
-        return DaskSource(X)
+        return DaskSource(X, allow_missing)
     if _is(X, "torch", "Tensor"):
         return tensor_source(X)
     if _is(X, "h5py", "Dataset") or _is(X, "zarr", "Array"):

@@ -22,6 +22,18 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
+def stack(chunks: list[Chunk], axis: int = 0) -> Chunk:
+    """Chunks joined along an axis: sparse if any is, and None if there are none."""
+    if len(chunks) <= 1:
+        return chunks[0] if chunks else None
+    sparse = [chunk for chunk in chunks if hasattr(chunk, "indptr")]
+    if not sparse:
+        return np.concatenate(chunks, int(axis))  # NumPy hands CuPy's arrays to CuPy
+    on_host = isinstance(sparse[0].data, np.ndarray)
+    library = sys.modules["scipy.sparse" if on_host else "cupyx.scipy.sparse"]
+    return (library.hstack if axis else library.vstack)(chunks, format="csr")
+
+
 class Source(ABC):
     """A matrix of real numbers that can be read many times, a chunk at a time.
 
@@ -36,6 +48,8 @@ class Source(ABC):
     by_columns: bool = False  # sparse, and its columns are far quicker to read than its rows
     labels: tuple[Hashable, ...] | None = None  # a frame's column labels
     in_memory: bool = False  # dense chunks are views, so reading any rows is free
+    distributed: bool = False  # the values lie on a cluster's workers, so reading fetches them
+    missing_code: int | None = None  # the 8-bit value that stands for NaN in the chunks
     fill: np.ndarray | None = None  # by column, in float64: what the passes take a NaN for
 
     @property
@@ -57,14 +71,8 @@ class Source(ABC):
             window = self.read(slice(first, int(wanted[stop - 1]) + 1), columns)
             parts.append(window[wanted[done:stop] - first])
             done = stop
-        rows = parts[0] if len(parts) == 1 else self._stack(parts)
+        rows = stack(parts)
         return rows if np.array_equal(wanted, indices) else rows[order]
-
-    def _stack(self, chunks: list[Chunk]) -> Chunk:
-        if self.stored is None:
-            return np.concatenate(chunks)  # NumPy hands CuPy's arrays to CuPy
-        library = sys.modules["scipy.sparse" if self.device is None else "cupyx.scipy.sparse"]
-        return library.vstack(chunks, format="csr")
 
     def chunk_end(self, start: int, transposed: bool = False) -> int:
         """Where the longest read within CHUNK_BYTES ends, if it begins at row `start`."""

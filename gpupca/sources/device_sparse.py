@@ -56,7 +56,9 @@ class DeviceSparse(SparseRows):
                 counts = np.zeros(length + 1, np.int64)
                 for first in range(0, self.stored, SCAN_VALUES):
                     piece = keys[first : first + SCAN_VALUES]
-                    counts[1:] += self._xp.bincount(piece, minlength=length).get()
+                    # Weights keep CuPy off CUB's histogram, which overruns with many bins.
+                    ones = self._xp.broadcast_to(self._xp.ones(1), piece.shape)
+                    counts[1:] += self._xp.bincount(piece, ones, length).get().astype(np.int64)
                 self._offsets[transposed] = counts.cumsum()
         return self._offsets[transposed]
 

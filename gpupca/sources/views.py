@@ -28,9 +28,11 @@ class RowSubset(Source):
             raise IndexError(f"Row indices {indices.min()} to {indices.max()} exceed {n} rows.")
         self.source, self.indices = source, indices % n
         self.dtype, self.device, self.labels = source.dtype, source.device, source.labels
-        self.fill = source.fill
+        self.fill, self.missing_code = source.fill, source.missing_code
+        self.distributed = source.distributed
         if source.stored is not None:
-            self.stored = int(self._stored_before[-1])
+            estimate = source.stored * len(indices) // n
+            self.stored = estimate if self.distributed else int(self._stored_before[-1])
 
     @cached_property
     def _stored_before(self) -> np.ndarray:
@@ -66,6 +68,25 @@ class RowSubset(Source):
 
     def wrap(self, result: Any) -> Any:
         return self.source.wrap(result)
+
+
+class ColumnSubset(Source):
+    """The columns of `source` at ascending host indices."""
+
+    def __init__(self, source: Source, indices: np.ndarray) -> None:
+        self.source, self.indices = source, indices
+        self.shape = (source.shape[0], len(indices))
+        self.dtype, self.device, self.stored = source.dtype, source.device, source.stored
+        self.in_memory, self.distributed = source.in_memory, source.distributed
+        self.missing_code = source.missing_code
+        self.fill = None if source.fill is None else source.fill[indices]
+        if source.labels is not None:
+            self.labels = tuple(source.labels[index] for index in indices)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
+        wanted = self.indices[columns]
+        chunk = self.source.read(rows, slice(int(wanted[0]), int(wanted[-1]) + 1))
+        return chunk if chunk.shape[1] == len(wanted) else chunk[:, wanted - wanted[0]]
 
 
 class MaskedAsNan(DenseSource):

@@ -1,1 +1,5 @@
-"""Dask: work goes to the chunks, and only small results come back."""
+"""Dask: work goes to the chunks, and only its results come back."""
+
+from gpupca.backends.cluster.backend import ClusterBackend
+
+__all__ = ["ClusterBackend"]

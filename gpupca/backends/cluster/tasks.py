@@ -1,70 +1,164 @@
-"""Runs a function on each chunk of a Dask source where it lies, and combines results in a tree."""
+"""Runs a function on each part of a distributed source where it lies, with the worker's backend."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+import pickle
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from gpupca.backends.choice import choose_backend
+from gpupca.backends.base import Backend, PartFunction, PartsCombiner
+from gpupca.backends.cluster.parts import Part, cut, in_order, root_of
+from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cpu.blas_threads import blas_mode
-from gpupca.sources import as_source
-from gpupca.sources.dask import DaskSource
+from gpupca.sources.base import Source
+from gpupca.sources.row_order import Marks
 
 FAN_IN = 4
+# Results by row come to the client in waves of about this size.
+WAVE_BYTES = 256 << 20
+
+# What a task returns: its result, and the marks of the rows behind it.
+Outcome = tuple[Any, list[Marks]]
+
+
+class Sealed:
+    """A function whose captured arrays are read-only, on every scheduler alike.
+
+    A write on a remote worker would otherwise be lost without a word.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        import cloudpickle
+
+        self._buffers: list[Any] = []
+        self._code = cloudpickle.dumps(function, 5, buffer_callback=self._keep)
+
+    def _keep(self, buffer: pickle.PickleBuffer) -> None:
+        self._buffers.append(np.frombuffer(buffer.raw(), np.uint8))
+
+    def open(self) -> Callable[..., Any]:
+        # A buffer that has crossed the network may be unaligned, which the kernels refuse.
+        aligned = (part.copy() if part.ctypes.data % 16 else part for part in self._buffers)
+        return pickle.loads(self._code, buffers=[memoryview(part).toreadonly() for part in aligned])
 
 
 @dataclass(frozen=True)
-class _Step:
-    """All that a worker needs to turn its chunk into a source with a backend."""
+class _Job:
+    """All that a worker needs besides its part. It stands once in the graph."""
 
-    function: Callable[..., Any]
-    setting: str
+    function: Sealed
+    setting: str | None
+    cell_work: float
+    step: int | None
     labels: tuple[Hashable, ...] | None
-    work_per_cell: float
-
-    def gpupca_chunk(self, chunk: Any, *arguments: Any) -> Any:
-        if type(chunk) is np.ndarray:
-            # One that has crossed the network may be unaligned, and would be read another way.
-            chunk = np.require(chunk, requirements="A")
-        source = as_source(chunk)
-        source.labels = self.labels
-        n, d = source.shape
-        backend = choose_backend(self.setting, source, n * d * self.work_per_cell)
-        with backend.activate():
-            return self.function(backend, source, *arguments)
+    fill: np.ndarray | None
 
 
-def reduce_chunks(
-    setting: str,
-    source: DaskSource,
-    function: Callable[..., Any],
-    combine: Callable[..., Any],
-    *,
-    work_per_cell: float,
-    by_row: tuple[np.ndarray | None, ...] = (),
-    shared: Any = None,
-) -> Any:
-    """`combine(*parts)` of `function(backend, chunk, shared, *the chunk's rows of by_row)`.
+@dataclass(frozen=True)
+class Pass:
+    """One pass over the parts of `source`.
 
-    The tree's shape depends on the chunks alone, so the result does not depend on which worker
-    finishes first, or on one being lost: Dask just runs its tasks again.
+    `setting` chooses each worker's backend. None asks for its CPU wherever the chunks lie, for
+    a function that has captured the client's arrays.
     """
+
+    source: Source
+    setting: str | None
+    cell_work: float = 1.0  # multiply-adds, by which "auto" chooses
+    transposed: bool = False
+    positional: bool = True  # whether it matters where each row stands
+
+    def fold(self, function: PartFunction, combine: PartsCombiner) -> Any:
+        """The tree's shape depends on the chunks alone, so the result does not depend on which
+        worker finishes first, or on one being lost: Dask just runs its tasks again."""
+        import dask
+
+        source = in_order(self.source)
+        tasks = self._tasks(source, function, cut(source, self.transposed))
+        sealed, join = dask.delayed(Sealed(combine), traverse=False), dask.delayed(gpupca_combine)
+        while len(tasks) > 1:
+            tasks = [join(sealed, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+        ((result, marks),) = _compute(tasks)
+        _finish(source, marks)
+        return result
+
+    def each(self, function: PartFunction, row_bytes: int = 0) -> Iterator[tuple[slice, Any]]:
+        """The place and the result of every part, in order."""
+        source, marks = in_order(self.source), []
+        parts = cut(source, self.transposed)
+        tasks, waves = self._tasks(source, function, parts), dict[int, list[int]]()
+        for index, (part, _) in enumerate(parts):
+            waves.setdefault(part.span.start * row_bytes // WAVE_BYTES, []).append(index)
+        for wave in waves.values():
+            outcomes = _compute([tasks[index] for index in wave])
+            for index, (result, found) in zip(wave, outcomes, strict=True):
+                marks += found
+                yield parts[index][0].span, result
+        _finish(source, marks)
+
+    def one(self, function: PartFunction, row: int) -> Any:
+        source = in_order(self.source)
+        part = next(pair for pair in cut(source, False, merged=False) if row < pair[0].span.stop)
+        return _compute(self._tasks(source, function, [part]))[0][0]
+
+    def _tasks(
+        self, source: Source, function: PartFunction, parts: list[tuple[Part, list[Any]]]
+    ) -> list[Any]:
+        import dask
+
+        step = root_of(source).order.step if self.positional else None
+        labels, fill = self.source.labels, self.source.fill
+        job = _Job(Sealed(function), self.setting, self.cell_work, step, labels, fill)
+        once = dask.delayed(job, traverse=False)
+        return [dask.delayed(partial(gpupca_part, part))(once, *chunks) for part, chunks in parts]
+
+
+def gpupca_part(part: Part, job: _Job, *chunks: Any) -> Outcome:
+    from gpupca.backends.choice import choose_backend  # which imports this package
+
+    source, marks = part.open(list(chunks), job.setting is None, job.step)
+    columns = part.span if part.transposed else slice(None)
+    source.labels = job.labels and job.labels[columns]
+    source.fill = None if job.fill is None else job.fill[columns]
+    n, d = source.shape
+    backend = choose_backend(job.setting or "cpu", source, n * d * job.cell_work)
+    with backend.activate():
+        result = _on_host(backend, job.function.open()(backend, source, part.span))
+    return result, [] if marks is None else [marks]
+
+
+def gpupca_combine(combine: Sealed, *outcomes: Outcome) -> Outcome:
+    backend = CpuBackend()
+    # Passes report non-finite values through their results.
+    with backend.activate(), np.errstate(all="ignore"):
+        total = reduce(partial(combine.open(), backend), (result for result, _ in outcomes), None)
+    return total, [one for _, marks in outcomes for one in marks]
+
+
+def _compute(tasks: list[Any]) -> tuple[Outcome, ...]:
     import dask
 
-    step = dask.delayed(_Step(function, setting, source.labels, work_per_cell).gpupca_chunk)
-    once = dask.delayed(shared, traverse=False)  # one copy in the graph, not one a chunk
-    edges = np.cumsum([0, *source.sized.chunks[0]])
-    parts = [
-        step(chunk, once, *(None if values is None else values[start:stop] for values in by_row))
-        for chunk, start, stop in zip(
-            source.sized.to_delayed().ravel(), edges[:-1], edges[1:], strict=True
-        )
-        if stop > start
-    ]
-    join = dask.delayed(combine)
-    while len(parts) > 1:
-        parts = [join(*parts[first : first + FAN_IN]) for first in range(0, len(parts), FAN_IN)]
     # Workers in this process would wait for the BLAS mode that the caller holds.
     with blas_mode(None):
-        return parts[0].compute()
+        return dask.compute(*tasks)
+
+
+def _finish(source: Source, marks: list[Marks]) -> None:
+    root = root_of(source)
+    root.release()
+    root.order.check(marks)
+
+
+def _on_host(backend: Backend, value: Any) -> Any:
+    if backend.xp is np:
+        return value
+    if isinstance(value, backend.xp.ndarray):
+        return backend.to_host(value)
+    if type(value) in (tuple, list):
+        return type(value)(_on_host(backend, item) for item in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in fields(value)]
+        return replace(value, **{name: _on_host(backend, getattr(value, name)) for name in names})
+    return value

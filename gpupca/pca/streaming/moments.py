@@ -97,6 +97,19 @@ class Moments:
         weights: np.ndarray | None = None,
     ) -> "Moments":
         """Merge in a batch. `matrix` stays on the backend, ready for the next one."""
+
+        def of_part(backend: Backend, part: Source, rows: slice) -> Moments:
+            earlier = Moments.empty(len(self.origin)) if rows.start else self
+            return earlier._with(backend, part, center, None if weights is None else weights[rows])
+
+        def join(backend: Backend, first: Moments, second: Moments) -> Moments:
+            return first.merge(second).compact(backend)
+
+        return backend.fold_parts(source, of_part, join, positional=weights is not None)
+
+    def _with(
+        self, backend: Backend, source: Source, center: bool, weights: np.ndarray | None
+    ) -> "Moments":
         n, d = source.shape
         squared = self.matrix is not None and working_dtype(source.dtype) == FLOAT32
         if n < PASS_ROWS or (n <= d and not squared) or (weights is not None and not weights.any()):

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpupca.backends.base import Backend
 from gpupca.backends.choice import choose_backend
+from gpupca.backends.cluster import ClusterBackend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
 from gpupca.linalg.plan import Plan
 from gpupca.pca.decomposition import Decomposition
-from gpupca.pca.distributed.moments import summarise_chunks
 from gpupca.pca.plan import fit_multiply_adds
 from gpupca.pca.selection import Selection
 from gpupca.pca.streaming.moments import Moments, stacked
@@ -20,7 +20,6 @@ from gpupca.pca.streaming.solve import solve_summary
 from gpupca.progress import Stage
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
-from gpupca.sources.dask import DaskSource
 from gpupca.sources.dense import DenseSource
 from gpupca.storage.classes import stored
 
@@ -53,24 +52,42 @@ def add_batch(
         with _backend_for("cpu", summary, 0).activate():
             summary = summary.decayed(keep)
     (n, d), rank = source.shape, _useful_rank(settings, summary)
-    if rank is None and isinstance(source, DaskSource):
-        batch = summarise_chunks(setting, source, center=settings.center, weights=weights)
-        return merged(setting, settings, summary, batch)
-    backend = choose_backend(setting, source, n * d * (d / 2 if rank is None else 4 * rank))
-    if not isinstance(summary.matrix, np.ndarray | None) and backend.name == "cpu":
+    work = n * d * (d / 2 if rank is None else 4 * rank)
+    backend = (
+        ClusterBackend(setting) if source.distributed else choose_backend(setting, source, work)
+    )
+    if not isinstance(summary.matrix, np.ndarray | None) and backend.xp is np:
         summary = on_host(summary)
     with backend.activate():
         if rank is None:
             _check_room(backend, summary, n)
             return summary.absorb(backend, source, center=settings.center, weights=weights)
         _check_room(backend, summary, min(n, GROWTH * rank))
-        stage = Stage("sketching", n)
-        for rows, part in row_windows(source, GROWTH * rank):
-            share = None if weights is None else weights[rows]
-            batch = stacked(backend, part, center=settings.center, weights=share)
-            summary = truncated(backend, summary.merge(batch), rank, settings.scale)
+        return _sketched(backend, settings, rank, summary, source, weights)
+
+
+def _sketched(
+    backend: Backend,
+    settings: StreamSettings,
+    rank: int,
+    summary: Moments,
+    source: Source,
+    weights: np.ndarray | None,
+) -> Moments:
+    def join(backend: Backend, first: Moments, second: Moments) -> Moments:
+        return truncated(backend, first.merge(second), rank, settings.scale)
+
+    def of_part(backend: Backend, part: Source, span: slice) -> Moments:
+        total = Moments.empty(part.shape[1]) if span.start else summary
+        stage = Stage("sketching", part.shape[0])
+        for rows, window in row_windows(part, GROWTH * rank):
+            own = None if weights is None else weights[span][rows]
+            batch = stacked(backend, window, center=settings.center, weights=own)
+            total = join(backend, total, batch)
             stage.reach(rows.stop)
-        return summary
+        return total
+
+    return backend.fold_parts(source, of_part, join, positional=weights is not None)
 
 
 def merged(setting: str, settings: StreamSettings, first: Moments, second: Moments) -> Moments:

@@ -1,1 +1,0 @@
-"""PCA of Dask chunks."""

@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpupca.kernels.simd import helper, inlined, kernel, load_first, prefetch, store, width
+from gpupca.kernels.jit import helper, inlined, kernel
+from gpupca.kernels.simd import load_first, prefetch, store, width
 
 
 class Piece(NamedTuple):
     """Some rows of B, still raw: a cell of B is ((x − high)·factor − low)·root_weight."""
 
-    values: np.ndarray  # flat and read-only, so that every layout has the same numba type
+    values: np.ndarray  # flat, so that every layout has the same numba type
     stride: int  # from one line of memory to the next
     rows: int
     columns: int

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpupca.kernels.simd import add_to, inlined, kernel, load, prefetch, store, width, zeros
+from gpupca.kernels.jit import Strided, inlined, kernel
+from gpupca.kernels.simd import add_to, load, prefetch, store, width, zeros
 
 AHEAD = 24  # cells, whose lines are prefetched
 
@@ -156,9 +157,7 @@ def project_rows(rows: Rows, axes: np.ndarray, scores: np.ndarray, out: np.ndarr
 
 
 @kernel
-def transposed_rows(
-    rows: Rows, vectors: np.ndarray, scores: np.ndarray, totals: np.ndarray
-) -> None:
+def transposed_rows(rows: Rows, vectors: Strided, scores: np.ndarray, totals: np.ndarray) -> None:
     """Add these rows' part of Bᵀ·vectors."""
     for row in range(len(rows.factor)):
         for column in range(vectors.shape[1]):
@@ -175,7 +174,7 @@ def normal_rows(rows: Rows, axes: np.ndarray, scores: np.ndarray, totals: np.nda
 
 
 @kernel
-def load_axes(vectors: np.ndarray, b: np.ndarray, factor: np.ndarray, axes: np.ndarray) -> None:
+def load_axes(vectors: Strided, b: np.ndarray, factor: np.ndarray, axes: np.ndarray) -> None:
     """Write the scaled vectors above their products with b."""
     for j in range(len(vectors)):
         for column in range(vectors.shape[1]):

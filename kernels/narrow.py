@@ -5,18 +5,8 @@ The other kernels lay their vectors across a row, which so few columns would lea
 
 import numpy as np
 from gpupca.kernels.centre import Piece, cell_terms, centred
-from gpupca.kernels.simd import (
-    helper,
-    inlined,
-    is_zero,
-    kernel,
-    load,
-    load_first,
-    prefetch,
-    store,
-    width,
-    zeros,
-)
+from gpupca.kernels.jit import helper, inlined, kernel
+from gpupca.kernels.simd import is_zero, load, load_first, prefetch, store, width, zeros
 
 HEIGHT = 256  # the rows of a tile, which holds its columns this far apart
 
@@ -99,4 +89,4 @@ def project_rows(axes: np.ndarray, tile: np.ndarray, piece: Piece, out: np.ndarr
                 poison = poison + total * 0
             for i in range(rows):
                 out[np.uintp(top + i), np.uintp(k)] = tile[np.uintp(d * HEIGHT + i)]
-    return is_zero(poison, tile)
+    return is_zero(poison)

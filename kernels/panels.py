@@ -9,13 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gpupca.kernels.centre import Piece, cell_terms, centred, root_weight, window_at
+from gpupca.kernels.jit import helper, inlined, instruction, kernel
 from gpupca.kernels.simd import (
-    INLINED,
-    VECTOR_BYTES,
     add_to,
-    helper,
-    inlined,
-    kernel,
     load,
     load_first,
     maximum,
@@ -25,9 +21,8 @@ from gpupca.kernels.simd import (
     width,
     zeros,
 )
+from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.kernels.tiles import round_pairs, transpose
-from numba import types
-from numba.extending import overload
 
 # A panel takes half of the first-level cache. Deeper float32 sums would lose too many digits.
 DEPTH = min(256, (16 << 10) // VECTOR_BYTES)
@@ -69,27 +64,21 @@ def block_rows(space: Space) -> int:
     return 2 * DEPTH if len(space.noise) else DEPTH
 
 
-def _put(panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any) -> None:
-    """Store two rows in the panel at `at`."""
-    store(panels, at + row * width(panels), pair[0])
-    store(panels, at + (row + 1) * width(panels), pair[1])
-
-
-def _put_rounded(
-    panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any
+@instruction
+def _put(
+    code: Any, panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any
 ) -> None:
-    first = pair[0] * scale + load(noise, draw)
-    second = pair[1] * scale + load(noise, draw + width(noise))
-    store(panels, at + row * (width(panels) // 2), round_pairs(first, second))
-
-
-@overload(_put, jit_options=INLINED, strict=False)
-def _put_by_type(
-    panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any
-) -> Any:
-    if panels == types.none:
-        return lambda panels, at, row, pair, scale, noise, draw: None
-    return _put_rounded if panels.dtype == types.int32 else _put
+    """Store two rows in the panel at `at`."""
+    if panels is None:
+        return
+    lanes, panel = panels.lanes, code.at(panels.start, at)
+    if panels.dtype == np.int32:
+        dither = (code.read(code.at(code.at(noise.start, draw), i), lanes) for i in (0, lanes))
+        scaled = (code.multiply_add(x, scale, shift) for x, shift in zip(pair, dither, strict=True))
+        code.write(code.at(panel, code.times(row, lanes // 2)), round_pairs(code, *scaled))
+        return
+    for i, vector in enumerate(pair):
+        code.write(code.at(code.at(panel, code.times(row, lanes)), i * lanes), vector)
 
 
 class _Sweep(NamedTuple):

@@ -7,19 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 from gpupca.kernels.centre import Piece, centre_window, is_solid, window_at
-from gpupca.kernels.simd import (
-    VECTOR_BYTES,
-    add_to,
-    address_of,
-    helper,
-    is_zero,
-    kernel,
-    load,
-    store,
-    widen,
-    width,
-    zeros,
-)
+from gpupca.kernels.jit import helper, kernel
+from gpupca.kernels.simd import add_to, address_of, is_zero, load, store, widen, width, zeros
+from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.kernels.tiles import STRIP, multiply_rows, multiply_rows_by_half
 
 ROWS = 2 * STRIP
@@ -75,25 +65,16 @@ def _score(piece: Piece, top: int, axes: np.ndarray, space: Space) -> None:
             for panel in range(panels):
                 right = (panel * d + left) * lanes
                 for i in range(0, window[1], ROWS):
-                    at, coming = (panel * SIDE + row + i) * lanes, (address, each)
+                    arrays, coming = (scores, cells, axes), (address, each)
+                    places = (panel * SIDE + row + i) * lanes, i * down, right
                     if space.vectors - panel * lanes > lanes // 2:
-                        multiply_rows(scores, at, cells, i * down, axes, right, walk, add, coming)
+                        multiply_rows(arrays, places, walk, add, coming)
                     else:
-                        multiply_rows_by_half(
-                            scores, at, cells, i * down, axes, right, walk, add, coming
-                        )
+                        multiply_rows_by_half(arrays, places, walk, add, coming)
                     address += each
     if d > span:
         for i in range(len(scores)):
             scores[i] += space.carried[i]
-
-
-@kernel
-def load_panel(columns: np.ndarray, panel: np.ndarray) -> None:
-    """Copy up to one vector of V's columns, of any layout."""
-    for i in range(np.uintp(columns.shape[0])):
-        for j in range(np.uintp(columns.shape[1])):
-            panel[i, j] = columns[i, j]
 
 
 @kernel
@@ -116,7 +97,7 @@ def project_rows(axes: np.ndarray, space: Space, piece: Piece, out: np.ndarray) 
                     for j in range(count - column):
                         line[column + j] = scores[column * SIDE + i * lanes + j]
             poison = poison + check
-    return is_zero(poison, space.tile)
+    return is_zero(poison)
 
 
 @kernel
@@ -132,8 +113,8 @@ def normal_rows(piece: Piece, axes: np.ndarray, space: Space, totals: np.ndarray
             for panel in range(len(space.scores) // (SIDE * lanes)):
                 right = panel * SIDE * lanes
                 for first in range(0, window[3], ROWS):
-                    at = first * across
-                    multiply_rows(tile, 0, space.window, at, space.scores, right, walk, False, idle)
+                    arrays = tile, space.window, space.scores
+                    multiply_rows(arrays, (0, first * across, right), walk, False, idle)
                     at = (panel * piece.columns + left + first) * lanes
                     for i in range(min(ROWS, window[3] - first)):
                         add_to(totals, at + i * lanes, widen(load(tile, i * lanes)))

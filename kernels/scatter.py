@@ -6,18 +6,10 @@ the zeros of their padding into the next row.
 
 import numpy as np
 from gpupca.kernels.centre import Piece, is_solid
+from gpupca.kernels.jit import kernel
 from gpupca.kernels.panels import DEPTH, Packed, Space, block_rows, pack
-from gpupca.kernels.simd import (
-    CACHE_LINE,
-    add_to,
-    address_of,
-    kernel,
-    load,
-    load_beside,
-    prefetch,
-    widen,
-    width,
-)
+from gpupca.kernels.simd import add_to, address_of, load, load_beside, prefetch, widen, width
+from gpupca.kernels.target import CACHE_LINE
 from gpupca.kernels.tiles import multiply_panels, multiply_triangle
 
 GROUP = 12  # the panels that stay in the second-level cache while the others stream past
@@ -48,11 +40,11 @@ def multiply(
                     for i in range(lanes):
                         for j in range(0, lanes, CACHE_LINE // 8):
                             prefetch(matrix, (row + i) * d + column + j)
-                    left, right = (block + row) * DEPTH, (block + column) * DEPTH
+                    places = (block + row) * DEPTH, (block + column) * DEPTH
                     if row == column:
-                        multiply_triangle(tile, 0, panels, left, panels, right, depth, coming)
+                        multiply_triangle(tile, panels, places, depth, coming)
                     else:
-                        multiply_panels(tile, 0, panels, left, panels, right, depth, coming)
+                        multiply_panels(tile, panels, places, depth, coming)
                     coming = coming[0] + coming[1], coming[1]
                     across = load_beside(steps, block + column, load(tile, 0))
                     for i in range(lanes):
@@ -65,15 +57,15 @@ def scatter_rows(
     piece: Piece, first_row: int, space: Space, packed: Packed, matrix: np.ndarray
 ) -> None:
     """Add a whole piece to the matrix, one block at a time."""
-    height, d, zero = block_rows(space), piece.columns, np.int64(0)
+    height, d = block_rows(space), piece.columns
     panels = len(space.scales) // width(space.tile)
     block_bytes = height * d * piece.values.itemsize if is_solid(piece) else 0
     each = 2 * block_bytes // (panels * (panels + 1))
     for top in range(0, piece.rows, height):
         bottom = min(top + height, piece.rows)
-        pack(piece, (first_row, zero), (top, bottom), space, packed)
+        pack(piece, (first_row, 0), (top, bottom), space, packed)
         coming = address_of(piece.values, bottom * d), each
-        multiply((bottom - top, d), (zero, d), coming, space, packed, matrix)
+        multiply((bottom - top, d), (0, d), coming, space, packed, matrix)
 
 
 @kernel

@@ -3,71 +3,58 @@
 from itertools import pairwise
 from typing import Any
 
-from gpupca.kernels.simd import (
-    I32,
-    I64,
-    REGISTER_BYTES,
-    Emitter,
-    Vector,
-    intrinsic,
-    lowered,
-    vector_of,
-)
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from gpupca.kernels.jit import instruction
+from gpupca.kernels.target import REGISTER_BYTES
 
 # The rows of a tile. Each takes two of the 16 or 32 registers, and the operands need the rest.
 STRIP = 12 if REGISTER_BYTES == 64 else 6
-_INDEX, _PAIR = types.int64, types.UniTuple(types.int64, 2)
+Strips = list[tuple[range, int]]
 
 
-def _multiply_add(code: Emitter, total: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
-    if total.type.element != I32:
-        return code.fadd(total, code.fmul(left, right, flags=["contract"]), flags=["contract"])
+def _multiply_add(code: Any, total: Any, left: Any, right: Any) -> Any:
+    if total.type.element != code.i32:
+        return code.multiply_add(left, right, total)
     # Each int32 holds two int16. LLVM turns this pattern into pmaddwd, or vpdpwssd with VNNI.
     count = 2 * total.type.count
-    halves, whole = ir.VectorType(ir.IntType(16), count), ir.VectorType(I32, count)
+    halves, whole = code.vector(code.i16, count), code.vector(code.i32, count)
     terms = code.mul(*(code.sext(code.bitcast(one, halves), whole) for one in (left, right)))
-    even, odd = (code.pick(terms, terms, list(range(first, count, 2))) for first in (0, 1))
+    even, odd = (code.pick(terms, terms, range(first, count, 2)) for first in (0, 1))
     return code.add(total, code.add(even, odd))
 
 
 def _emit_strips(
-    code: Emitter, strips: list[tuple[range, int]], walk: Any, add: Any = None
+    code: Any, strips: Strips, operands: Any, walk: Any, coming: Any, add: Any = None
 ) -> None:
     """tile[i] = Σ left[i·row step + t·depth step] · right[t], over the vectors t of `right`.
 
     A strip is some rows i and the count of registers, one or two, that they fill; the rest is
-    zero. The last argument is an address and a count of bytes, which the loops prefetch at an
-    even pace, because a burst would stall them.
+    zero. `coming` is an address and a count of bytes, which the loops prefetch at an even pace,
+    because a burst would stall them.
     """
-    row_step, depth_step, depth = walk
-    lanes = vector_of(code.kinds[0]).lanes
+    (row_step, depth_step, depth), lanes = walk, operands[0][0].lanes
     half = lanes // 2
-    tile, left, right = code.address(0), code.address(2), code.address(4)
-    zero = ir.VectorType(tile.type.pointee, half)(None)
-    coming, size = cgutils.unpack_tuple(code, code.arguments[-1])
-    size = code.udiv(size, I64(len(strips)))
-    pace = code.udiv(code.add(size, code.sub(depth, I64(1))), depth)
+    tile, left, right = (code.at(array.start, at) for array, at in operands)
+    zero = code.vector(tile.type.pointee, half)(None)
+    size = code.udiv(coming[1], code.i64(len(strips)))
+    pace = code.udiv(code.add(size, code.sub(depth, code.i64(1))), depth)
     for number, (rows, registers) in enumerate(strips):
         columns = range(0, registers * half, half)
-        totals = {(i, j): cgutils.alloca_once_value(code, zero) for i in rows for j in columns}
-        ahead = code.inttoptr(code.add(coming, code.mul(size, I64(number))), cgutils.voidptr_t)
-        with cgutils.for_range(code, depth) as loop:
-            code.prefetch(code.gep(ahead, [code.mul(loop.index, pace)]))
-            line = code.gep(right, [code.mul(loop.index, I64(lanes))])
-            halves = {j: code.read(code.gep(line, [I64(j)]), half) for j in columns}
-            cells = code.gep(left, [code.mul(loop.index, depth_step)])
+        totals = {(i, j): code.variable(zero) for i in rows for j in columns}
+        ahead = code.inttoptr(code.add(coming[0], code.times(size, number)), code.i8.as_pointer())
+        with code.loop(depth) as t:
+            code.prefetch(code.at(ahead, code.mul(t, pace)))
+            line = code.at(right, code.times(t, lanes))
+            halves = {j: code.read(code.at(line, j), half) for j in columns}
+            cells = code.at(left, code.mul(t, depth_step))
             # The first strip brings the panels in from the second-level cache.
             for panel in ([cells, line] if add is None else [line]) if number == 0 else []:
-                code.prefetch(code.gep(panel, [I64(8 * lanes)]), level=1)
+                code.prefetch(code.at(panel, 8 * lanes), level=1)
             for i in rows:
-                cell = code.splat(code.load(code.gep(cells, [code.mul(I64(i), row_step)])), half)
+                cell = code.splat(code.load(code.at(cells, code.times(row_step, i))), half)
                 for j, values in halves.items():
                     total = totals[i, j]
                     code.store(_multiply_add(code, code.load(total), cell, values), total)
-        places = {code.gep(tile, [I64(i * lanes + j)]): total for (i, j), total in totals.items()}
+        places = {code.at(tile, i * lanes + j): total for (i, j), total in totals.items()}
         if add is not None:
             with code.if_then(add):
                 for place, total in places.items():
@@ -75,84 +62,54 @@ def _emit_strips(
         for place, total in places.items():
             code.write(place, code.load(total))
         for i in rows if registers == 1 else []:
-            code.write(code.gep(tile, [I64(i * lanes + half)]), zero)
+            code.write(code.at(tile, i * lanes + half), zero)
 
 
-def _even_strips(first: int, last: int, registers: int) -> list[tuple[range, int]]:
+def _even_strips(first: int, last: int, registers: int) -> Strips:
     count = -(-(last - first) * registers // (2 * STRIP))
     edges = [first + (last - first) * edge // count for edge in range(count + 1)]
     return [(range(*ends), registers) for ends in pairwise(edges)]
 
 
-def _panel_product(triangle: bool) -> Any:
-    @intrinsic
-    def multiply(
-        _: Any,
-        tile: Any,
-        at: Any,
-        left: Any,
-        left_at: Any,
-        right: Any,
-        right_at: Any,
-        depth: Any,
-        coming: Any,
-    ) -> Any:
-        lanes = vector_of(tile).lanes
+def _panel_product(triangle: bool) -> instruction:
+    def multiply(code: Any, tile: Any, panels: Any, places: Any, depth: Any, coming: Any) -> None:
+        lanes = tile.lanes
         strips = _even_strips(0, lanes, 2)
         if triangle:
             strips = _even_strips(0, lanes // 2, 1) + _even_strips(lanes // 2, lanes, 2)
-        signature = types.void(tile, _INDEX, left, _INDEX, right, _INDEX, _INDEX, _PAIR)
-        return lowered(
-            signature,
-            lambda code, *given: _emit_strips(code, strips, (I64(1), I64(lanes), given[6])),
-        )
+        operands = (tile, 0), (panels, places[0]), (panels, places[1])
+        _emit_strips(code, strips, operands, (code.i64(1), code.i64(lanes), depth), coming)
 
-    return multiply
+    return instruction(multiply)
 
 
-def _strip_product(registers: int) -> Any:
-    @intrinsic
-    def multiply(
-        _: Any,
-        tile: Any,
-        at: Any,
-        left: Any,
-        left_at: Any,
-        right: Any,
-        right_at: Any,
-        walk: Any,
-        add: Any,
-        coming: Any,
-    ) -> Any:
-        def emit(code: Emitter, *given: Any) -> None:
-            strips = _even_strips(0, 2 * STRIP, registers)
-            _emit_strips(code, strips, cgutils.unpack_tuple(code, given[6]), given[7])
+def _strip_product(registers: int) -> instruction:
+    def multiply(code: Any, arrays: Any, places: Any, walk: Any, add: Any, coming: Any) -> None:
+        operands = list(zip(arrays, places, strict=True))
+        _emit_strips(code, _even_strips(0, 2 * STRIP, registers), operands, walk, coming, add)
 
-        operands = tile, _INDEX, left, _INDEX, right, _INDEX
-        return lowered(types.void(*operands, types.UniTuple(_INDEX, 3), types.boolean, _PAIR), emit)
-
-    return multiply
+    return instruction(multiply)
 
 
-# The square leftᵀ·right of two panels that are `depth` vectors long; or all but its upper right.
+# The square leftᵀ·right of the two panels at `places`, `depth` vectors long; or all but its upper
+# right quarter.
 multiply_panels, multiply_triangle = _panel_product(False), _panel_product(True)
-# 2·STRIP rows of a strided matrix times a panel, or its first half, set in or added to `tile`.
-# `walk` is (row step, depth step, depth).
+# 2·STRIP rows of a strided matrix times a panel, or its first half, set in or added to a tile.
+# `arrays` and `places` give the tile, the matrix and the panel; `walk` is (row step, depth step,
+# depth).
 multiply_rows, multiply_rows_by_half = _strip_product(2), _strip_product(1)
 
 
-@intrinsic
-def transpose(_: Any, target: Any, at: Any, source: Any, source_at: Any, stride: Any) -> Any:
+@instruction
+def transpose(code: Any, target: Any, at: Any, source: Any, source_at: Any, stride: Any) -> None:
     """Write the transpose of a square whose rows lie `stride` apart as consecutive vectors."""
-    lanes = vector_of(target).lanes
+    lanes = target.lanes
     half = lanes // 2
-
-    def quarter(code: Emitter, row: int, column: int) -> None:
-        corner = code.gep(code.address(2), [I64(column)])
-        lines = [
-            code.read(code.gep(corner, [code.mul(I64(row + i), code.arguments[4])]), half)
-            for i in range(half)
-        ]
+    with code.loop(code.i64(4)) as quarter:
+        row = code.times(code.and_(quarter, code.i64(1)), half)
+        column = code.times(code.lshr(quarter, code.i64(1)), half)
+        corner = code.at(source.start, code.add(code.add(source_at, column), code.mul(row, stride)))
+        lines = [code.read(code.at(corner, code.times(stride, i)), half) for i in range(half)]
         # Swap the off-diagonal blocks of each size in turn.
         for size in (1 << power for power in range(half.bit_length() - 1)):
             upper = [half + j - size if j & size else j for j in range(half)]
@@ -160,26 +117,15 @@ def transpose(_: Any, target: Any, at: Any, source: Any, source_at: Any, stride:
             for i in (i for i in range(half) if not i & size):
                 pair = lines[i], lines[i + size]
                 lines[i], lines[i + size] = code.pick(*pair, upper), code.pick(*pair, lower)
+        corner = code.at(target.start, code.add(code.add(at, row), code.times(column, lanes)))
         for i, line in enumerate(lines):
-            code.write(code.gep(code.address(0), [I64((column + i) * lanes + row)]), line)
-
-    def emit(code: Emitter, *_: Any) -> None:
-        for row in (0, half):
-            for column in (0, half):
-                quarter(code, row, column)
-
-    return lowered(types.void(target, _INDEX, source, _INDEX, _INDEX), emit)
+            code.write(code.at(corner, i * lanes), line)
 
 
-@intrinsic
-def round_pairs(_: Any, first: Any, second: Any) -> Any:
+def round_pairs(code: Any, first: Any, second: Any) -> Any:
     """Two float32 vectors rounded to int16, side by side in the lanes of one int32 vector."""
-    whole = ir.VectorType(I32, first.lanes)
-
-    def emit(code: Emitter, *vectors: Any) -> ir.Value:
-        # Adding 1.5·2²³ leaves the nearest integer in the low bits, and is defined for NaN too.
-        magic = code.splat(ir.FloatType()(1.5 * 2**23), first.lanes)
-        low, high = (code.bitcast(code.fadd(vector, magic), whole) for vector in vectors)
-        return code.or_(code.and_(low, whole(0xFFFF)), code.shl(high, whole(16)))
-
-    return lowered(Vector(types.int32, first.lanes)(first, second), emit)
+    whole = code.vector(code.i32, first.type.count)
+    # Adding 1.5·2²³ leaves the nearest integer in the low bits, and is defined for NaN too.
+    magic = first.type(1.5 * 2**23)
+    low, high = (code.bitcast(code.fadd(vector, magic), whole) for vector in (first, second))
+    return code.or_(code.and_(low, whole(0xFFFF)), code.shl(high, whole(16)))

@@ -19,7 +19,7 @@ HELD_BYTES = 3 * BUDGET_BYTES  # for a sparse product that is summed whole, and 
 
 
 def compiled() -> Any:
-    """The passes that need numba, which loads only now."""
+    """The passes that need LLVM, which loads only now."""
     from gpupca.backends.cpu import compiled
 
     return compiled

@@ -9,7 +9,7 @@ from gpupca.backends.cpu.free_memory import free_bytes
 
 # Every x86-64 processor has 16-bit dot products. Elsewhere BLAS does all the products.
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
-# Smaller inputs never load numba, which takes longer than their whole fit.
+# Smaller inputs never load or compile a kernel, which takes longer than their whole fit.
 COMPILED_CELLS = 1 << 21
 # Multiply-adds a second on one AVX2 core.
 CORE_RATES = {"float64": 2e10, "float32": 4e10, "sparse": 1e9} | ({"int16": 7e10} if IS_X86 else {})

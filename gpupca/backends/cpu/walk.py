@@ -23,7 +23,7 @@ CELL_WORK = 64  # reading a cell takes about as long as this many multiply-adds
 class Walk:
     data: Centred
     threads: int
-    compiled: bool  # whether the data is large enough for numba
+    compiled: bool  # whether the data is large enough for the kernels
     shares_blas: bool  # whether the caller takes part in the turns at BLAS's thread count
 
     def threads_within_budget(self, bytes_each: int) -> int:

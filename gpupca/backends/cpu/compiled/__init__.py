@@ -1,4 +1,4 @@
-"""Passes that run on the numba kernels. Importing this loads numba."""
+"""Passes that run on the compiled kernels. Importing this loads LLVM."""
 
 from gpupca.backends.cpu.compiled import narrow, panel, pieces, product, sparse
 

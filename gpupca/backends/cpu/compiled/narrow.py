@@ -10,7 +10,7 @@ from gpupca.backends.cpu.blocks import Centring
 from gpupca.backends.cpu.compiled.pieces import Reader, write_pieces
 from gpupca.backends.cpu.walk import Walk, aligned_zeros
 from gpupca.kernels.narrow import HEIGHT, add_moments, project_rows
-from gpupca.kernels.simd import VECTOR_BYTES
+from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk
 
 

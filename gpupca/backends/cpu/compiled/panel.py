@@ -15,7 +15,7 @@ from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
 from gpupca.kernels import panels
 from gpupca.kernels.panels import BIAS, BREADTH, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, UNIT
 from gpupca.kernels.scatter import mirror, multiply, scatter_rows
-from gpupca.kernels.simd import VECTOR_BYTES
+from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype
 
 # Up to this order each thread sums a matrix of its own. Above it they share one, and the panels.

@@ -18,7 +18,7 @@ from gpupca.backends.cpu.blocks import (
 from gpupca.backends.cpu.results import fill, takes_directly
 from gpupca.backends.cpu.walk import Walk, cut, moved
 from gpupca.kernels.centre import Piece, centre
-from gpupca.kernels.simd import VECTOR_BYTES
+from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype
 
 CONVERSION_CELLS = 1 << 19  # converted at a time: enough to hide Python, and still in the cache

@@ -11,8 +11,8 @@ from gpupca.backends.cpu.blocks import Centring
 from gpupca.backends.cpu.compiled.pieces import Reader, write_pieces
 from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
-from gpupca.kernels.products import ROWS, SIDE, Space, load_panel, normal_rows, project_rows
-from gpupca.kernels.simd import VECTOR_BYTES
+from gpupca.kernels.products import ROWS, SIDE, Space, normal_rows, project_rows
+from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk
 
 LONG_COPY = 1 << 18  # cells, worth sharing out
@@ -31,7 +31,7 @@ class _Product:
         def load(thread: int) -> None:
             rows = share(d, thread, loaders)
             for panel, columns in zip(panels, cut(slice(0, count), width), strict=True):
-                load_panel(vectors[rows, columns], panel[rows])
+                panel[rows, : columns.stop - columns.start] = vectors[rows, columns]
 
         on_threads(load, loaders)
         self.spaces = [

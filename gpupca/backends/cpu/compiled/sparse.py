@@ -17,7 +17,7 @@ from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.results import all_finite, fill
 from gpupca.backends.cpu.walk import Walk, aligned_zeros, cut, moved
 from gpupca.kernels import csr
-from gpupca.kernels.simd import VECTOR_BYTES
+from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype
 from gpupca.sources.centred import Centred
 
@@ -25,13 +25,6 @@ from gpupca.sources.centred import Centred
 CHUNK_ROWS = 1 << 18
 RESULT_CELLS = 1 << 18  # written at a time, and checked while they are in the cache
 WIDTH = VECTOR_BYTES // FLOAT64.itemsize
-
-
-def _read_only(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """numba compiles anew for read-only arrays, so it is shown no others."""
-    view = array.view(dtype)
-    view.flags.writeable = False
-    return view
 
 
 def _padded(count: int) -> int:
@@ -52,13 +45,15 @@ class _Operator:
         first, last = chunk.indptr[mine.start], chunk.indptr[mine.stop]
         columns, floats = chunk.indices[first:last], working_dtype(chunk.dtype)
         shift, factor = (
-            self.ones[: mine.stop - mine.start] if one is None else one[moved(mine, start)].copy()
+            self.ones[: mine.stop - mine.start]
+            if one is None
+            else np.ascontiguousarray(one[moved(mine, start)])
             for one in self.down
         )
         return csr.Rows(
             np.subtract(chunk.indptr[mine.start : mine.stop + 1], first, dtype=np.int64),
-            _read_only(columns, f"u{columns.itemsize}"),
-            _read_only(chunk.data[first:last].astype(floats, copy=False), floats),
+            columns.view(f"u{columns.itemsize}"),
+            np.ascontiguousarray(chunk.data[first:last], floats),
             shift,
             factor,
         )

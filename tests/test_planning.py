@@ -43,7 +43,7 @@ NO_INT16 = replace(CPU, rates={"float64": 3e10, "float32": 6e10})
 
 
 def work(n, d, k, promise=SINGLE, stored=None):
-    return Workload(n, d, k, promise, (stored or n * d) * promise.dtype.itemsize, stored, False)
+    return Workload(n, d, k, promise.dtype, stored, on_host=False)
 
 
 @pytest.mark.parametrize(
@@ -55,16 +55,15 @@ def work(n, d, k, promise=SINGLE, stored=None):
         (work(10**6, 128, 16, DOUBLE), CPU, "covariance", "float64"),
         (work(10**7, 3, 2), CPU, "covariance", "float64"),
         (work(10**6, 128, None), CPU, "covariance", "int16"),
-        (work(5000, 1500, None), CPU, "covariance", "float64"),
-        (work(1200, 260, 0.99), CPU, "covariance", "float64"),
+        (work(3000, 1500, None), CPU, "covariance", "float64"),
         (work(200, 10**6, 10), CPU, "gram", "int16"),
-        (work(200, 10**6, None), CPU, "gram", "float64"),
         (work(50_000, 20_000, 32), CPU, "krylov", "float32"),
         (work(10**6, 2000, 50, stored=10**7), CPU, "covariance", "sparse"),
         (work(10**6, 10**5, 50, stored=10**7), CPU, "krylov", "float64"),
         (work(400_000, 150_000, 0.5), CPU, "krylov", "float32"),
         (work(500_000, 4096, 64), GPU, "covariance", "float16"),
-        (work(400_000, 150_000, 40), GPU, "krylov", "float32"),
+        (work(50_000, 20_000, 32), replace(GPU, reduced_step_reads=1.0), "krylov", "float16"),
+        (work(400_000, 150_000, 40), replace(GPU, reduced_step_reads=1.0), "krylov", "float32"),
         (work(10**6, 10**4, 200), replace(GPU, free_bytes=1 << 30), "krylov", "float32"),
     ],
 )

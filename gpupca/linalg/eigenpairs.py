@@ -13,3 +13,5 @@ class Eigenpairs:
     vectors: Array  # columns, on the backend
     steps: int = 0
     converged: bool = True
+    resolved: bool = True  # False where the products' rounding stopped a search short
+    tracked: Array | None = None  # `vectors` and a few more, from which a search can resume

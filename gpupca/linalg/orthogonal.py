@@ -1,24 +1,46 @@
 """Orthonormal bases and triangular factors."""
 
+from contextlib import AbstractContextManager
+from typing import Any
+
 import numpy as np
+from scipy.linalg import lapack
 
 from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.backends.cpu import CpuBackend
 from gpupca.sources.centred import Centred
 
 
-def orthonormalise(
-    backend: Backend, vectors: Array, against: Array | None = None, *, removed: bool = False
-) -> Array:
+def single_thread() -> AbstractContextManager[Any]:
+    """For small algebra on the host, where waking BLAS's threads takes longer than the work."""
+    return CpuBackend().dense_work(0)
+
+
+def cholesky_factors(gram: np.ndarray, shifted: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The upper R with RᵀR = gram, and its inverse. With a shift, `gram` may be singular."""
+    norms, count = np.sqrt(gram.diagonal()), len(gram)
+    cosines = gram / norms / norms[:, None]
+    if shifted:
+        cosines.flat[:: count + 1] += 1e-14 * (count + 10)
+    with CpuBackend().dense_work(count):
+        upper = np.linalg.cholesky(cosines).T
+        return upper * norms, lapack.dtrtri(upper)[0] / norms[:, None]
+
+
+def is_settled(gram: np.ndarray) -> bool:
+    """Whether one more round of Cholesky QR leaves the columns orthonormal to the last digits."""
+    return bool(np.abs(gram - np.eye(len(gram))).sum(axis=0).max() < 0.5)
+
+
+def orthonormalise(backend: Backend, vectors: Array, against: Array | None = None) -> Array:
     """Gram-Schmidt on float64 columns, in order, after removing the columns of `against`.
 
     Repeated Cholesky QR with a shift (Fukaya et al., 2020), so the work is matrix products.
-    A column that depends on earlier ones is replaced by a random direction. `removed` says that
-    the caller has already taken `against` out once, which saves one of two projections.
+    A column that depends on earlier ones is replaced by a random direction.
     """
-    size, count = vectors.shape
-    identity, times = np.eye(count), backend.matmul
+    (size, count), times = vectors.shape, backend.matmul
     for attempt in range(12):
-        if against is not None and (attempt or not removed):
+        if against is not None:
             vectors = vectors - times(against, times(against.T, vectors))
         gram = backend.to_host(times(vectors.T, vectors))
         norms = np.sqrt(gram.diagonal())
@@ -27,13 +49,14 @@ def orthonormalise(
         projected = against is None or (attempt > 0 and norms.min() > 0.5)
         norms = np.where(lost, 1.0, norms)
         gram = gram / norms / norms[:, None]
-        settled = projected and not lost.any() and np.abs(gram - identity).sum(axis=0).max() < 0.5
-        lower = np.linalg.cholesky(gram if settled else gram + 1e-14 * (count + 10) * identity)
-        vectors = times(vectors, backend.asarray(np.linalg.inv(lower).T / norms[:, None]))
+        np.fill_diagonal(gram, 1.0)
+        settled = projected and not lost.any() and is_settled(gram)
+        upper, inverse = cholesky_factors(gram, shifted=not settled)
+        vectors = times(vectors, backend.asarray(inverse / norms[:, None]))
         if settled:
             return vectors
         if attempt:
-            lost |= lower.diagonal() < 1e-5
+            lost |= upper.diagonal() < 1e-5
         if lost.any():
             rng = np.random.default_rng((attempt, 0 if against is None else against.shape[1]))
             fresh = rng.standard_normal((size, int(lost.sum()))) / np.sqrt(size)

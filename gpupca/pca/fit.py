@@ -48,8 +48,7 @@ def decompose(
         route, reason = options[1], "the spectrum proved too flat for Krylov"
         found = _follow(job, work, hardware, route)
         assert found is not None
-    arithmetic = ", then ".join(job.arithmetics)
-    plan = Plan(backend.name, route.solver, arithmetic, job.passes, route.state_bytes, reason)
+    plan = Plan(backend.name, route.solver, job.arithmetic, job.passes, route.state_bytes, reason)
     return found.leading(select_count(backend, n_components, found, seed)), plan
 
 
@@ -70,7 +69,7 @@ def _follow(
             return solve_by_scatter(job, route.arithmetic)
     patience = math.inf if fallback is None else fallback.seconds / route.pass_seconds
     most = krylov_count_limit(work, hardware)
-    found = solve_by_krylov(job, route.block, patience, most)
+    found = solve_by_krylov(job, route.block, patience, most, route.arithmetic)
     if found is None and fallback is None:
         raise MemoryError(
             f"n_components={work.selection!r} needs more than {most} components, which is all "

@@ -2,15 +2,18 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpupca.backends.base import FLOAT32, FLOAT64, Array
+from gpupca.backends.base import FLOAT64, Array
 from gpupca.linalg.centring import Columns
 from gpupca.linalg.eigenpairs import Eigenpairs
-from gpupca.linalg.krylov import block_krylov
+from gpupca.linalg.krylov import FLOAT64_NOISE, block_krylov
+from gpupca.linalg.precision import RANKS, settle
 from gpupca.linalg.promise import MARGIN, Promise
 from gpupca.linalg.rounding import TAIL_RTOL
 from gpupca.pca.decomposition import Decomposition
@@ -18,29 +21,38 @@ from gpupca.pca.direct import REFINE_BELOW
 from gpupca.pca.job import Job
 from gpupca.pca.selection import select_count
 
-FIRST_COUNT = 32  # where the count is not given, it doubles from here
-# The error that rounded products leave in a Ritz value, as a share of the largest.
-PRODUCT_ERROR = {FLOAT32: 5e-8, FLOAT64: 1e-15}
+FIRST_COUNT = 32  # where the count is not given, it grows from here
+# The error that rounded products leave in a Ritz pair, relative to the largest value. That of
+# 16-bit products is only a place to stop, as their result is always checked in float32.
+NOISE = {"int16": 2e-6, "float16": 2e-6, "float32": 5e-8, "float64": FLOAT64_NOISE}
+FLOAT32_TRACE_ERROR = 2e-7  # of the sum of the values found, relative to the total
 TO_THE_LAST_DIGIT = Promise(FLOAT64, 0.0, 0.0, 0.0, 0.0)
 
 
 def solve_by_krylov(
-    job: Job, block: int, patience: float = math.inf, most: int | None = None
+    job: Job,
+    block: int,
+    patience: float = math.inf,
+    most: float = math.inf,
+    arithmetic: str = "float32",
 ) -> Decomposition | None:
-    """None if it would take over `patience` more steps, or over `most` components."""
+    """None if it would take over `patience` more steps, or over `most` components.
+
+    It begins in `arithmetic`, or in float64 where the data's range or type rules that out.
+    """
     columns, size = job.columns(), min(job.source.shape)
     open_ended = isinstance(job.selection, float) or job.selection == "parallel"
     count = job.count or (min(size, FIRST_COUNT) if open_ended else size)
-    search, start = _Search(job, columns, block, patience), None
+    search = _Search(job, columns, block, arithmetic, patience)
     while True:
         with job.backend.dense_work(block):
-            pairs = search.leading(count, start)
+            pairs = search.leading(count)
         if not pairs.converged:
             if patience < math.inf:
                 return None
             warnings.warn(
                 f"The Krylov solver stopped after {pairs.steps} passes, short of the accuracy "
-                "promise: the spectrum is too flat. Use svd_solver='covariance_eigh'.",
+                "promise. Use svd_solver='covariance_eigh'.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -51,9 +63,14 @@ def solve_by_krylov(
         wanted = select_count(job.backend, job.selection, found, job.seed)
         if wanted < count + isinstance(job.selection, float):
             return found
-        count, start = min(size, 2 * count), pairs.vectors
-        if most is not None and count > most:
+        least = count + 1
+        if isinstance(job.selection, float):
+            # No later component explains more than the last one found.
+            missing = job.selection * found.total_variance - found.variances.sum()
+            least += int(missing / max(found.variances[-1], missing / size, 1e-300))
+        if least > most:
             return None
+        count = int(min(size, most, max(2 * count, 1.25 * least)))
 
 
 @dataclass
@@ -61,34 +78,58 @@ class _Search:
     job: Job
     columns: Columns
     block: int
+    arithmetic: str
     patience: float
+    latest: Eigenpairs | None = None  # every search begins where the one before it ended
 
-    def leading(self, count: int, start: Array | None) -> Eigenpairs:
-        """Float32 products where they are enough, then float64, then float64 with deflation."""
-        if self.job.suits_float32(self.columns):
-            pairs = self._krylov(FLOAT32, count, start)
-            total = self.columns.scaled_variance.sum() * (self.columns.weight - 1)
-            tail_holds = TAIL_RTOL * (total - pairs.values.sum()) > 2e-7 * total
-            if not pairs.converged or (self._resolved(pairs, FLOAT32) and tail_holds):
-                return pairs
-            start = pairs.vectors
-        return self._deflated(self._krylov(FLOAT64, count, start))
+    def leading(self, count: int) -> Eigenpairs:
+        names = {self.arithmetic, "float32"} if self.job.suits_float32(self.columns) else set()
+        names = {name for name in names if RANKS[name] >= RANKS[self.arithmetic]} | {"float64"}
+        pairs = settle({name: RANKS[name] for name in names}, lambda one: self._attempt(one, count))
+        assert pairs is not None
+        return pairs
 
-    def _resolved(self, pairs: Eigenpairs, dtype: np.dtype, top: float = 0.0) -> bool:
-        allowed = self.job.promise.variance_error(pairs.values[-1:], max(top, pairs.values[0]))
-        return bool(PRODUCT_ERROR[dtype] * pairs.values[0] <= MARGIN * allowed[0])
+    def _attempt(self, arithmetic: str, count: int) -> Eigenpairs | None:
+        rounded = RANKS[arithmetic] < RANKS["float32"]
+        if rounded and self._rounded_product is None:
+            return None
+        start = None if self.latest is None else self.latest.tracked
+        resumed = self.latest is not None and len(self.latest.values) == count
+        pairs = self.latest = self._krylov(arithmetic, count, start, resumed=resumed)
+        if not pairs.converged:
+            return pairs
+        if arithmetic == "float64":
+            return self._deflated(pairs)
+        total = self._squares.sum()
+        tail_holds = TAIL_RTOL * (total - pairs.values.sum()) > FLOAT32_TRACE_ERROR * total
+        return pairs if pairs.resolved and tail_holds and not rounded else None
+
+    @property
+    def _squares(self) -> np.ndarray:
+        return self.columns.scaled_variance * (self.columns.weight - 1)
+
+    @cached_property
+    def _rounded_product(self) -> Callable[[Array], Array] | None:
+        job = self.job
+        product = job.backend.rounded_normal_product(job.tall_view(self.columns), self._squares)
+        job.passes += product is not None
+        return product
 
     def _deflated(self, pairs: Eigenpairs) -> Eigenpairs:
         """Lock the large pairs and search beside them, where rounding is smaller in proportion."""
         xp, top = self.job.backend.xp, float(pairs.values[0])
         values, locked = pairs.values[:0], pairs.vectors[:, :0]
-        while pairs.converged and not self._resolved(pairs, FLOAT64, top):
+        while pairs.converged and FLOAT64_NOISE * pairs.values[0] > MARGIN * float(
+            self.job.promise.variance_error(pairs.values[-1:], top)[0]
+        ):
             count = int((pairs.values > REFINE_BELOW * pairs.values[0]).sum())
-            large = self._krylov(FLOAT64, count, pairs.vectors, locked, promise=TO_THE_LAST_DIGIT)
+            large = self._krylov("float64", count, pairs.vectors, locked, promise=TO_THE_LAST_DIGIT)
             values = np.concatenate([values, large.values])
             locked = xp.concatenate([locked, large.vectors], axis=1)
             rest = pairs.vectors[:, count:]
-            pairs = self._krylov(FLOAT64, rest.shape[1], rest, locked, top=top)
+            pairs = self._krylov("float64", rest.shape[1], rest, locked, top=top)
+        if not len(values):
+            return pairs
         return replace(
             pairs,
             values=np.minimum.accumulate(np.concatenate([values, pairs.values])),
@@ -97,19 +138,23 @@ class _Search:
 
     def _krylov(
         self,
-        dtype: np.dtype,
+        arithmetic: str,
         count: int,
         start: Array | None,
         locked: Array | None = None,
+        *,
         top: float = 0.0,
         promise: Promise | None = None,
+        resumed: bool = False,
     ) -> Eigenpairs:
         job, backend = self.job, self.job.backend
         data, implicit = job.tall_view(self.columns), job.implicit(self.columns)
 
         def apply(vectors: Array) -> Array:
-            job.note(dtype.name)
-            vectors = backend.xp.ascontiguousarray(vectors, dtype=dtype)
+            job.note(arithmetic)
+            if RANKS[arithmetic] < RANKS["float32"] and self._rounded_product is not None:
+                return self._rounded_product(vectors)
+            vectors = backend.xp.ascontiguousarray(vectors, dtype=arithmetic)
             return backend.normal_product(data, vectors, implicit=implicit)
 
         return block_krylov(
@@ -119,9 +164,11 @@ class _Search:
             count,
             promise or job.promise,
             start=start,
+            resumed=resumed,
             seed=job.seed,
-            block=max(self.block, count // 4),
+            block=max(self.block, count // 8),
             patience=self.patience,
             locked=locked,
             top=top,
+            noise=NOISE[arithmetic],
         )

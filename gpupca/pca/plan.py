@@ -1,25 +1,23 @@
 """The routes to a PCA, and what each should cost."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from gpupca.backends.base import FLOAT32, Hardware
 from gpupca.backends.memory import require_memory
 from gpupca.linalg import cost
-from gpupca.linalg.krylov import basis_capacity
+from gpupca.linalg.krylov import EXTRA, basis_capacity
+from gpupca.linalg.precision import scatter_costs
 from gpupca.linalg.promise import Promise
-from gpupca.linalg.rounding import NARROW_ORDER
 from gpupca.pca.iterative import FIRST_COUNT
 from gpupca.pca.selection import Selection
 from gpupca.sources.base import Source
 
 SOLVERS = ("auto", "covariance_eigh", "full", "randomized", "arpack")
-# Under this many multiply-adds, float64 takes no noticeable time and never needs a second pass.
-NEGLIGIBLE_WORK = 8e6
 # Krylov's passes cost more than the whole scatter of a side shorter than this.
 SHORT = 200
-# Dither averages out over the long side, so 16-bit products need it to be long.
-SHORTEST_DITHERED = 4096
 SVD_SLOWDOWN = 3  # beside an eigendecomposition of the same order
 
 
@@ -28,17 +26,24 @@ class Workload:
     rows: int
     columns: int
     selection: Selection
-    promise: Promise
-    data_bytes: int
+    dtype: np.dtype
     stored: int | None = None  # if sparse
     on_host: bool = True
 
     @staticmethod
     def of(source: Source, selection: Selection) -> "Workload":
-        (n, d), size, stored = source.shape, source.dtype.itemsize, source.stored
-        held = n * d * size if stored is None else stored * (size + 4)
-        promise = Promise.of(source.dtype)
-        return Workload(n, d, selection, promise, held, stored, source.device is None)
+        return Workload(
+            *source.shape, selection, source.dtype, source.stored, source.device is None
+        )
+
+    @property
+    def promise(self) -> Promise:
+        return Promise.of(self.dtype)
+
+    @property
+    def data_bytes(self) -> int:
+        size = self.dtype.itemsize
+        return self.cells * size if self.stored is None else self.stored * (size + 4)
 
     @property
     def short(self) -> int:
@@ -145,7 +150,9 @@ def _result_bytes(work: Workload, count: int) -> int:
 def _scatter(work: Workload, hardware: Hardware) -> Route:
     order, wide = work.short, work.rows < work.columns
     eigen = cost.eigen_seconds(hardware, order, work.count, work.promise)
-    costs = _scatter_costs(work, hardware, eigen)
+    count = 0 if isinstance(work.selection, float) else work.count or order
+    shape, dtype = (max(work.rows, work.columns), order), work.dtype
+    costs = scatter_costs(hardware, shape, dtype, work.stored, whole=True, deep=2 * count > order)
     arithmetic = min(costs, key=costs.__getitem__)
     seconds = costs[arithmetic] + _read_seconds(work, hardware) + eigen
     seconds += cost.exchange_seconds(hardware, 8 * order**2)
@@ -154,34 +161,6 @@ def _scatter(work: Workload, hardware: Hardware) -> Route:
     state = cost.eigh_bytes(order) + _result_bytes(work, work.count or (order if wide else 0))
     # Even a few components need all the pairs, should they have to be refined.
     return Route("gram" if wide else "covariance", arithmetic, seconds, state, order)
-
-
-def _scatter_costs(work: Workload, hardware: Hardware, eigen: float) -> dict[str, float]:
-    """The seconds of the products, in each arithmetic that is likely to hold."""
-    rates, order, long = hardware.rates, work.short, max(work.rows, work.columns)
-    products, compiled = work.cells * order / 2, work.cells >= hardware.compiled_cells
-    costs = {"float64": products / rates["float64"]}
-    # Centred wide data has a null direction, which only float64 can show to be null.
-    reaches_null = work.rows <= work.columns and (
-        work.selection in (None, "mle", "parallel") or work.count == work.rows
-    )
-    worthwhile = products > NEGLIGIBLE_WORK and order > NARROW_ORDER
-    if work.promise.dtype == FLOAT32 and worthwhile and not reaches_null:
-        names = ["int16", "float16"] if compiled and long >= SHORTEST_DITHERED else []
-        # The smaller half of a spectrum is left in doubt by float32, whose errors may all agree,
-        # and about every other time by dither. Then the eigenvectors are found twice, too.
-        deep = not isinstance(work.selection, float) and 2 * (work.count or order) > order
-        risk = (costs["float64"] + eigen) / 2 if deep else 0
-        costs |= {name: products / rates[name] + risk for name in names if name in rates}
-        if not deep:
-            costs["float32"] = products / rates["float32"] + eigen / 5
-    if work.stored is not None:
-        # A dense product first has to fill in every cell.
-        filling = 8 * work.cells / hardware.read_rate
-        costs = {name: seconds + filling for name, seconds in costs.items()}
-        if "sparse" in rates and compiled:
-            costs["sparse"] = work.stored**2 / long / 2 / rates["sparse"]
-    return costs
 
 
 def _svd(work: Workload, hardware: Hardware) -> Route:
@@ -194,9 +173,26 @@ def _svd(work: Workload, hardware: Hardware) -> Route:
 def _krylov(work: Workload, hardware: Hardware, count: int) -> Route:
     arithmetic = work.promise.dtype.name if work.stored is None else "float64"
     shape, read = (work.rows, work.columns), _read_seconds(work, hardware)
+    others = _other_passes(work, hardware, count)
+
+    def route(arithmetic: str, product: cost.Product, seconds: float, state: int) -> Route:
+        search = cost.krylov_cost(hardware, work.short, count, work.promise, product)
+        seconds += search.seconds + others
+        state += search.state_bytes + _result_bytes(work, count)
+        order = basis_capacity(work.short, count, search.block)
+        return Route("krylov", arithmetic, seconds, state, order, search.block, search.step_seconds)
+
     product = cost.normal_product(hardware, shape, work.stored, read, arithmetic)
-    search = cost.krylov_cost(hardware, work.short, count, work.promise, product)
-    seconds = search.seconds + _other_passes(work, hardware, count)
-    state = search.state_bytes + _result_bytes(work, count)
-    order = basis_capacity(work.short, count, search.block)
-    return Route("krylov", arithmetic, seconds, state, order, search.block, search.step_seconds)
+    best, copy_bytes = route(arithmetic, product, 0.0, 0), 2 * work.cells
+    if work.stored is None and work.promise.dtype == FLOAT32 and hardware.reduced_step_reads:
+        name = next(name for name in ("float16", "int16") if name in hardware.rates)
+        # One pass makes the rounded copy, and one in float32 checks the result.
+        check = product.fixed + (count + EXTRA) * product.per_vector + hardware.step_latency
+        reduced = replace(hardware, step_reads=hardware.reduced_step_reads)
+        product = cost.normal_product(
+            reduced, shape, None, 4 * work.cells / hardware.read_rate, name
+        )
+        rounded = route(name, product, read + copy_bytes / hardware.read_rate + check, copy_bytes)
+        if rounded.seconds < best.seconds and 2 * rounded.state_bytes <= hardware.free_bytes:
+            return rounded
+    return best

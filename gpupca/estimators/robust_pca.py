@@ -3,7 +3,6 @@
 import warnings
 from typing import Any, Self
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.backends.base import Backend
@@ -141,6 +140,5 @@ class RobustPCA(LinearProjection):
         return None
 
     def _project(self, backend: Backend, data: Centred, scores: Any) -> None:
-        variances = self.explained_variance_ @ self.components_**2
-        spread = float(np.sqrt(variances.max()))
-        project_robustly(backend, data, self.components_, spread, self._cut, scores)
+        variances = self.explained_variance_
+        project_robustly(backend, data, self.components_, variances, self._cut, scores)

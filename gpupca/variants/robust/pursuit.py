@@ -18,9 +18,9 @@ from gpupca.linalg.quantiles import column_quantiles
 from gpupca.pca.decomposition import Decomposition
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+from gpupca.variants.robust.indicators import find_indicators
 from gpupca.variants.robust.passes import PursuitState
 from gpupca.variants.robust.search import Search
-from gpupca.variants.robust.thin import LONGEST_LINE
 
 # Cells beyond this many quartile distances do not count towards the first threshold.
 REACH = 10.0
@@ -71,7 +71,8 @@ def separate(
 ) -> Separation:
     """Split the source. `noise` is the deviation of the dense noise, or None to estimate it."""
     (n, d), dtype = source.shape, working_dtype(source.dtype)
-    first, median, third = _sound_quartiles(backend, source)
+    quartiles = column_quantiles(backend, source, (0.25, 0.5, 0.75))
+    first, median, third = _sound_quartiles(quartiles, dtype)
     ranges = third - first
     columns = measure_columns(backend, source, center=center, scale=ranges if scale else False)
     divisor = np.ones(d) if columns.scale is None else columns.scale
@@ -81,27 +82,29 @@ def separate(
     data = Centred(source, origin, factor=1 / (unit * divisor))
 
     # Columns that hardly vary are fitted exactly, and would hide the noise of the others.
-    varying = np.flatnonzero(ranges) if ranges.any() else np.arange(d)
-    state = PursuitState(backend, data, varying, center, seed)
+    indicators = find_indicators(backend, source, quartiles, scale)
+    varying = np.setdiff1d(np.flatnonzero(ranges), indicators.columns)
+    varying = varying if len(varying) else np.arange(d)
+    medians = (median - origin) / (unit * divisor)
+    state = PursuitState(backend, data, varying, indicators, medians, center, seed)
     sizes = (np.abs(median) + ranges) / (unit * divisor)
     rounding = float(np.finfo(dtype).eps * sizes[varying].max()) / 2
     search = Search(state, (n, d), None if noise is None else noise / unit, rounding, tol)
     converged = search.shrink(penalty or max(n, d) ** -0.5, REACH if spread else np.inf, max_steps)
     if noise != 0:
-        converged = search.refit(max_steps)
-        if converged and penalty is None and min(n, d) <= LONGEST_LINE:
-            search.try_sound_lines(max_steps)
+        converged = (search.finish if penalty is None else search.refit)(max_steps)
 
     found, deviation = state.low_rank, search.deviation * unit
     rank = int((found.values > search.precision).sum())
-    components = np.array(backend.to_host(found.right[:rank]), order="C")
+    right = backend.to_host(found.right)
+    components = np.array(right[1 : rank + 1], order="C")
     orient(components)
     variances = (found.values[:rank] * unit) ** 2 / (n - 1)
     decomposition = Decomposition(
         components,
         variances,
         total_variance=float(variances.sum()) + (d - rank) * deviation**2,
-        mean=origin + backend.to_host(found.mean) * unit * divisor,
+        mean=origin + right[0] * unit * divisor,
         column_variances=(variances @ components**2 + deviation**2) * divisor**2,
         scale=columns.scale,
         weight=n,
@@ -112,13 +115,13 @@ def separate(
     return Separation(decomposition, *parts, deviation, search.cut * unit, search.steps, converged)
 
 
-def _sound_quartiles(backend: Backend, source: Source) -> tuple[np.ndarray, ...]:
+def _sound_quartiles(quartiles: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, ...]:
     """Each column's quartiles, with one that has landed on a sentinel value set by the other."""
-    first, median, third = column_quantiles(backend, source, (0.25, 0.5, 0.75))
+    first, median, third = quartiles
     with np.errstate(invalid="ignore"):  # the next pass reports infinities
         sides = np.array([median - first, third - median])
         nearer = sides.min(axis=0)
         # Values that tie but for rounding give no measure of the column.
-        sound = nearer > np.finfo(working_dtype(source.dtype)).eps * 16 * np.abs(median)
+        sound = nearer > np.finfo(dtype).eps * 16 * np.abs(median)
         sides = np.where(sound & (sides > LOPSIDED * nearer), nearer, sides)
         return median - sides[0], median, median + sides[1]

@@ -5,16 +5,22 @@ from scipy.special import entr
 
 from gpupca.progress import Stage
 from gpupca.variants.robust.passes import PursuitState
+from gpupca.variants.robust.scores import LOST
+from gpupca.variants.robust.sound_cells import CUT_STDS
+from gpupca.variants.robust.thin import LONGEST_LINE
 
 # The threshold falls by one of these at each step: slowly where the cells are few for the rank.
 QUICK_DECAY, SLOW_DECAY = 1.5, 1.25
 MEDIAN_TO_DEVIATION = 1.4826
-# Gaussian noise passes this many deviations in one cell of 16,000.
-CUT_DEVIATIONS = 4.0
 # The estimate of the noise has stalled once it falls by less than this power of the decay.
 STALLED = 0.4
 # The first stage may end with its threshold this many times above the noise.
 EARLY_MARGIN = 8.0
+# Corruption this even within each column is an object before a background, and no component.
+EVEN = 0.85
+# The components of a background, such as changes of light, and the steps spent on finding it.
+BACKGROUND_RANK, TRIAL_STEPS = 3, 60
+PATIENCE = 25
 
 
 class Search:
@@ -39,7 +45,11 @@ class Search:
 
     @property
     def cut(self) -> float:
-        return max(CUT_DEVIATIONS * self.deviation, self.precision)
+        return max(CUT_STDS * self.deviation, self.precision)
+
+    @property
+    def _threshold(self) -> float:
+        return max(self._edge * self.deviation, self.precision)
 
     @property
     def _rank(self) -> int:
@@ -64,14 +74,18 @@ class Search:
                 return True
         return False
 
-    def refit(self, max_steps: int) -> bool:
+    def refit(self, max_steps: int, settled: bool = False) -> bool:
         """The second stage. Returns whether it has converged."""
-        settled, rank = False, -1
+        rank, looked = -1, min(self._shape) > LONGEST_LINE
+        # Components under the noise go first: a rescued line would fit its corruption with them.
+        if (self._state.low_rank.values < self._threshold).any() and self.steps < max_steps:
+            self._state.truncate(self._threshold, self.cut)
+            self._count_step()
         while self.steps < max_steps:
             if not settled or rank != self._rank:
                 self._state.rescue(self.cut)
             rank = self._rank
-            moved = self._state.truncate(max(self._edge * self.deviation, self.precision), self.cut)
+            moved = self._state.truncate(self._threshold, self.cut)
             self._count_step()
             # On a smooth spectrum the estimate would sink with each component that it lets in.
             settled = (
@@ -80,34 +94,89 @@ class Search:
             # Steps far below the error that the noise causes change nothing of use.
             error = self.deviation * np.sqrt((rank + 1) * sum(self._shape))
             if settled and moved <= max(0.03 * error, self.precision):
-                return True
+                if looked:
+                    return True
+                # Short lines get a last look, now that the axes and the noise are known.
+                rank, looked = -1, True
         return False
 
-    def try_sound_lines(self, max_steps: int) -> None:
+    def _try_sound_lines(self, max_steps: int) -> None:
         """Redo the second stage from the subspace of the sound lines, and keep the better end."""
         found = self._state.sound_subspace()
         if found is None:
             return
-        point, axes, deviation = found
-        deviation = max(deviation if self._noise is None else self._noise, self._rounding)
-        if len(axes) == self._state.line_rank and self.cut <= max(
-            2 * CUT_DEVIATIONS * deviation, self.precision
+        deviation = max(found.noise if self._noise is None else self._noise, self._rounding)
+        if len(found.axes) == self._state.line_rank and self.cut <= max(
+            2 * CUT_STDS * deviation, self.precision
         ):
             return
-        low_rank, before, saving = self._state.low_rank, self.deviation, self._saving()
+        before, rank, saving = (self._state.low_rank, self.deviation), self._rank, self._saving()
         self.deviation = deviation
-        self._state.restart(point, axes, self.cut)
-        converged = self.refit(max_steps)
-        if not (converged and self._rank <= len(low_rank.values) and self._saving() > saving):
-            self._state.adopt(low_rank)
-            self.deviation = before
+        self._state.restart(found, self.cut)
+        if not (self.refit(max_steps) and self._rank <= rank and self._saving() > saving):
+            self._state.low_rank, self.deviation = before
+
+    def finish(self, max_steps: int) -> bool:
+        """The second stage, from the best of its starts. Returns whether it has converged."""
+        # A fit that has taken objects for background is slow to converge, so look early.
+        converged = self.refit(min(max_steps, self.steps + PATIENCE))
+        if self._holds_objects() and self._try_medians(max_steps):
+            return True
+        converged = converged or self.refit(max_steps, settled=True)
+        if converged and min(self._shape) <= LONGEST_LINE:
+            self._try_sound_lines(max_steps)
+        return converged
+
+    def _try_medians(self, max_steps: int) -> bool:
+        """Redo the second stage from the column medians. Returns whether that end is kept.
+
+        An object that retraces its path is of low rank too, and with enough frames the convex
+        optimum takes it for background. So a lower rank wins if it finds the same noise, loses
+        no line, and leaves corruption that is even, as an object's is, or shorter to describe.
+        """
+        state, (n, d) = self._state, self._shape
+        before = state.low_rank, self.deviation
+        rank, cut, saving = self._rank, self.cut, self._saving()
+        if self._grow_from_medians(max_steps) and self._rank < rank and self.cut < 1.5 * cut:
+            by_row, by_column = state.misses(self.cut)
+            whole = by_row.max() < LOST * d and by_column.max() < n / 2
+            if whole and (self._saving() > saving or state.evenness(self.cut) > EVEN):
+                return True
+        state.low_rank, self.deviation = before
+        return False
+
+    def _holds_objects(self) -> bool:
+        """Whether most of L, beyond its first few components, lies in a few far cells."""
+        state = self._state
+        for background in state.backgrounds(min(self._rank, BACKGROUND_RANK + 1)):
+            offsets = np.abs(state.low_rank.sampled - background)
+            usual = MEDIAN_TO_DEVIATION * np.median(np.abs(state.sampled - background))
+            far = offsets[offsets > max(2 * CUT_STDS * usual, self.cut)]
+            if 2 * np.square(far).sum() > np.square(offsets).sum():
+                return True
+        return False
+
+    def _grow_from_medians(self, max_steps: int) -> bool:
+        """Let components in one at a time, so that each lowers the cut before the next comes."""
+        self._state.low_rank, last = self._state.medians, min(max_steps, self.steps + TRIAL_STEPS)
+        self._measure_noise()
+        for most in range(1, BACKGROUND_RANK + 1):
+            stalled = False
+            while not stalled and self.steps < last:
+                self._state.truncate(self._threshold, self.cut, most)
+                self._count_step()
+                self._state.rescue(self.cut)
+                stalled = self._measure_noise()
+            if self._rank < most:
+                break
+        return self.refit(last)
 
     def _saving(self) -> float:
         """How much shorter, in nats, the split makes a description of the cells."""
         (n, d), corrupt = self._shape, float(self._state.misses(self.cut)[1].sum())
         predicted = self._state.free_cells - corrupt
         places = n * d * (entr(corrupt / (n * d)) + entr(1 - corrupt / (n * d)))
-        return float(predicted * np.log(CUT_DEVIATIONS / self.cut) - places)
+        return float(predicted * np.log(CUT_STDS / self.cut) - places)
 
     def _count_step(self) -> None:
         self.steps += 1
@@ -137,6 +206,6 @@ def _noise_deviation(misfits: np.ndarray) -> float:
     for _ in range(3):
         deviation = MEDIAN_TO_DEVIATION * float(np.median(misfits[misfits <= 3 * deviation]))
     for _ in range(10):
-        within = misfits[misfits <= CUT_DEVIATIONS * deviation]
+        within = misfits[misfits <= CUT_STDS * deviation]
         deviation = float(np.sqrt(np.mean(within**2)))
     return deviation

@@ -1,9 +1,11 @@
 """The subspace of a thin matrix, from those of its short lines that have no corrupt cell.
 
 Where a side is short, the convex problem's optimum is seldom the true split. But many short
-lines are then wholly sound, and Tyler's scatter collapses onto their subspace once their share
-is above its dimension over their length (Zhang, 2016). The lines are few, and on the host.
+lines are then wholly sound, and Tyler's scatter collapses onto their subspace once their
+proportion is above its dimension over their length (Zhang, 2016).
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +15,19 @@ SAMPLED_LINES = 1000
 MOST_STEPS = 300
 # The variances fall by at least this factor where the subspace ends.
 LEAST_GAP = 4.0
-# At least this share of the lines is taken for sound.
-SOUND_SHARE = 0.15
+# At least this proportion of the lines is taken for sound.
+SOUND = 0.15
 
 
-def sound_subspace(
-    lines: np.ndarray, most: int, *, affine: bool
-) -> tuple[np.ndarray, np.ndarray, float] | None:
-    """A point of the subspace, up to `most` orthonormal rows along it, and the noise's deviation.
+class Subspace(NamedTuple):
+    point: np.ndarray
+    axes: np.ndarray  # orthonormal rows
+    variances: np.ndarray  # of the sound lines along the axes
+    noise: float  # their standard deviation off the axes
 
-    None if the lines show no such subspace.
-    """
+
+def sound_subspace(lines: np.ndarray, most: int, *, affine: bool) -> Subspace | None:
+    """A subspace of up to `most` axes, or None if the lines show none."""
     # An affine subspace is a linear one of the lines with a 1 before each.
     points = np.column_stack([np.ones(len(lines)), lines]) if affine else lines[lines.any(axis=1)]
     if most < 1 or len(points) < 2 * points.shape[1]:
@@ -37,9 +41,11 @@ def sound_subspace(
     if affine:
         turned = np.linalg.qr(axes)[1]  # only its first row keeps a part of the 1
         point, axes = turned[0, 1:] / turned[0, 0], turned[1:, 1:]
-    residual = (lines - point) - (lines - point) @ axes.T @ axes
-    distance = np.quantile(np.hypot.reduce(residual, axis=1), SOUND_SHARE)
-    return point, axes, 1.5 * float(distance) / np.sqrt(lines.shape[1] - rank)
+    scores = (lines - point) @ axes.T
+    distances = np.hypot.reduce(lines - point - scores @ axes, axis=1)
+    distance = float(np.quantile(distances, SOUND))
+    variances = np.square(scores[distances <= 2 * distance]).mean(axis=0)
+    return Subspace(point, axes, variances, 1.5 * distance / np.sqrt(lines.shape[1] - rank))
 
 
 def _tyler(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,17 +1,52 @@
-"""Turns an estimator's `backend` setting into a backend."""
+"""Turns an estimator's `backend` setting into a backend, and a GPU's failure into a CPU's work."""
 
 import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
+from typing import TypeVar
 
-from gpupca.backends.base import Backend, Hardware
+from gpupca.backends.base import Backend
+from gpupca.backends.cluster import ClusterBackend
 from gpupca.backends.cpu import CpuBackend
-from gpupca.sources.base import Source, working_dtype
+from gpupca.backends.work import Cost, Work, data_bytes
+from gpupca.sources.base import Source
 
-# Host work this short is not worth starting CUDA for.
-SHORTEST_UPLOADED_SECONDS = 0.05
+__all__ = ["data_bytes"]  # LEGACY
+
+Result = TypeVar("Result")
+
 BACKENDS = ("auto", "cpu", "cuda")
-# No processor takes SHORTEST_UPLOADED_SECONDS over less than this.
-SMALL_WORK = 1e8
+# Host work this short gains nothing from a GPU, whose launches and small transfers add up.
+SHORTEST_UPLOADED_SECONDS = 0.05
+# Importing CuPy, making a context and loading cuBLAS and the kernels.
+CUDA_START_SECONDS = 1.5
+
+
+@dataclass
+class Fallback:
+    """Why the GPU was given up during one public call, if it was."""
+
+    reason: str | None = None
+
+
+_fallback: ContextVar[Fallback | None] = ContextVar("gpupca_fallback", default=None)
+
+
+@contextmanager
+def one_call() -> Iterator[Fallback]:
+    """Inside, a GPU that has failed is not tried again, and is reported once."""
+    fallback = _fallback.get() or Fallback()
+    token = _fallback.set(fallback)
+    try:
+        yield fallback
+    finally:
+        _fallback.reset(token)
 
 
 def resolve(setting: str) -> str:
@@ -24,16 +59,50 @@ def resolve(setting: str) -> str:
     return setting
 
 
-def data_bytes(source: Source) -> int:
-    n, d = source.shape
-    if source.stored is None:
-        return n * d * source.dtype.itemsize
-    return source.stored * (source.dtype.itemsize + 4)
+def run(setting: str, source: Source, cost: Cost, task: Callable[[Backend], Result]) -> Result:
+    """`task` of the active backend that suits. It may be called twice, so it consumes nothing.
 
-
-def choose_backend(setting: str, source: Source, multiply_adds: float) -> Backend:
-    """Device data stays on its device. Host data goes to a GPU only where that is quicker."""
+    Device data stays on its device. Under "auto", host data goes to a GPU only where that should
+    be quicker, and comes back to the CPU if anything goes wrong there.
+    """
     setting = resolve(setting)
+    backend = _required(setting, source)
+    fallback, reason = _fallback.get() or Fallback(), None
+    if backend is None and fallback.reason is None:
+        try:
+            if (cuda := _quicker_gpu(source, cost)) is not None:
+                with cuda.activate():
+                    return task(cuda)
+        except Warning:  # one that the user has made an error
+            raise
+        except Exception as error:
+            reason = f"the GPU failed with {type(error).__name__}: {error}"
+    # Outside the handler, whose traceback holds the device's arrays.
+    backend = backend or CpuBackend()
+    with backend.activate():
+        result = task(backend)
+    # Only now is the GPU known to be at fault, and not the input.
+    if reason is not None:
+        fallback.reason = reason
+        warnings.warn(
+            f"gpupca finished on the CPU because {reason} (backend='cpu' skips the attempt).",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+def choose_backend(setting: str, source: Source, multiply_adds: float) -> Backend:  # LEGACY
+    if source.distributed:
+        return CpuBackend()
+    cost = Work(per_row=multiply_adds / source.shape[0])
+    return _required(resolve(setting), source) or _quicker_gpu(source, cost) or CpuBackend()
+
+
+def _required(setting: str, source: Source) -> Backend | None:
+    """The backend that the setting or the data's place demands, if either does."""
+    if source.distributed:
+        return ClusterBackend(setting)
     if source.device is not None and setting == "cpu":
         raise ValueError(
             "The data is on a GPU but the backend is 'cpu'. Use backend='auto', or move the "
@@ -41,16 +110,29 @@ def choose_backend(setting: str, source: Source, multiply_adds: float) -> Backen
         )
     if source.device is not None or setting == "cuda":
         return _cuda(source.device)
-    cpu = CpuBackend()
-    if setting == "cpu" or multiply_adds < SMALL_WORK:
-        return cpu
-    work = multiply_adds, data_bytes(source), working_dtype(source.dtype).name
-    cpu_seconds = rough_seconds(cpu.hardware(), *work)
-    if cpu_seconds < SHORTEST_UPLOADED_SECONDS or not cuda_works(os.getpid()):
-        return cpu
-    cuda = _cuda(None)
+    return CpuBackend() if setting == "cpu" else None
+
+
+def _quicker_gpu(source: Source, cost: Cost) -> Backend | None:
+    started = sys.modules.get("cupy") is not None
+    if not (started or _has_cupy()):
+        return None
+    cpu_seconds = cost(source, CpuBackend().hardware()) - (0 if started else CUDA_START_SECONDS)
+    if cpu_seconds < SHORTEST_UPLOADED_SECONDS:
+        return None
+    from gpupca.backends.cuda import NoDeviceError
+
+    try:
+        cuda = _cuda(None)
+    except NoDeviceError:
+        return None
     with cuda.activate():
-        return cuda if rough_seconds(cuda.hardware(), *work) < cpu_seconds else cpu
+        return cuda if cost(source, cuda.hardware()) < cpu_seconds else None
+
+
+@cache
+def _has_cupy() -> bool:
+    return find_spec("cupy") is not None
 
 
 @cache
@@ -69,9 +151,3 @@ def _cuda(device: int | None) -> Backend:
     from gpupca.backends.cuda import CudaBackend
 
     return CudaBackend(device)
-
-
-def rough_seconds(hardware: Hardware, multiply_adds: float, data_bytes: int, dtype: str) -> float:
-    """For host data, enough to tell which processor is quicker."""
-    rate = min(hardware.read_rate, hardware.upload_rate)
-    return multiply_adds / hardware.rates[dtype] + data_bytes / rate

@@ -2,36 +2,43 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from gpupca import progress
+from gpupca.backends import choice
 from gpupca.backends.base import Backend
-from gpupca.backends.choice import choose_backend, cuda_works, resolve
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
+from gpupca.backends.work import Cost
+from gpupca.estimators import columns, rows
 from gpupca.estimators.parameters import check_choice
-from gpupca.sources import as_source
+from gpupca.linalg.plan import Plan
+from gpupca.linalg.row_job import RowJob
+from gpupca.sources import as_source, results
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource
 from gpupca.sources.weights import on_host
 from gpupca.storage.storable import Storable
 
-FEW_ROWS, FEW_CELLS = 1 << 12, 1 << 15
+Result = TypeVar("Result")
 
 
 class Estimator(Storable, BaseEstimator):
     backend: str
     n_features_in_: int
+    n_components_: int
+    plan_: Plan
+    _labels: np.ndarray | None  # column labels that are not text; set by every fit
     _accepts_missing = False
     _shapes: ClassVar = {"n_features_in_": "d", "feature_names_in_": "d", "_labels": "d"}
-    _row_state: tuple[str, ...] = ()  # what `transform` and `inverse_transform` read
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -41,10 +48,9 @@ class Estimator(Storable, BaseEstimator):
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        if self.backend == "cuda" and not cuda_works(os.getpid()):
-            self.backend = "auto"
+    @property
+    def _setting(self) -> str:
+        return self.backend
 
     @contextmanager
     def _fitting(self, X: Any) -> Iterator[Source]:
@@ -52,41 +58,92 @@ class Estimator(Storable, BaseEstimator):
         before = dict(self.__dict__)
         try:
             source = as_source(X, allow_missing=self._accepts_missing)
-            self._record_columns(X, source)
-            with self._progress("fit"):
+            self._record_columns(source)
+            with self._progress("fit"), choice.one_call() as fallback:
                 yield source
+            if fallback.reason is not None:
+                self._note_fallback(fallback.reason)
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
 
+    def _note_fallback(self, reason: str) -> None:
+        if "plan_" in self.__dict__:
+            self.plan_ = replace(self.plan_, reason=f"{self.plan_.reason}; {reason}")
+
+    def _run(self, source: Source, cost: Cost, task: Callable[[Backend], Result]) -> Result:
+        return choice.run(self._setting, source, cost, task)
+
+    def _each_row(self, source: Source, job: RowJob, out: Any = None) -> Any:
+        if self._accepts_missing:
+            job = job._replace(accepts_missing=True)
+        return rows.compute(self._setting, source, job, out, self._progress)
+
+    def _for_output(self, scores: Any, X: Any = None) -> Any:
+        """The `scores` of X, brought to the host if `set_output` is about to make a frame."""
+        if isinstance(scores, np.ndarray):
+            return scores
+        # scikit-learn has no public way to read the setting, so see what it does to no rows.
+        empty = np.empty((0, scores.shape[1]))
+        if _Identity.transform(self, empty) is empty:
+            return scores
+        return on_host(results.indexed(X, scores))
+
+    def _progress(self, action: str) -> AbstractContextManager[None]:
+        setting = getattr(self, "progress", "auto")
+        check_choice("progress", setting, ("auto", True, False))
+        return progress.shown(setting, f"{type(self).__name__}.{action}")
+
     def _require_fitted(self) -> None:
         # scikit-learn's check takes longer than one row's scores, so it only words the error.
-        if "n_features_in_" not in self.__dict__:
-            check_is_fitted(self, "n_features_in_")
+        if "_labels" not in self.__dict__ and not self._rebuild():
+            check_is_fitted(self, "_labels")
+
+    def _rebuild(self) -> bool:
+        """Complete a model whose arrays the user has assigned. False if there are too few."""
+        return False
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self.backend == "cuda" and not choice.cuda_works(os.getpid()):
+            self.backend = "auto"
 
     def _source(self, X: Any) -> Source:
         """Data for a fitted model, checked to have the training data's columns."""
         self._require_fitted()
-        source = as_source(X, allow_missing=self._accepts_missing)
-        if (
-            source.labels is not None
-            or source.shape[1] != self.n_features_in_
-            or "feature_names_in_" in self.__dict__
-        ):
-            self._check_columns(X, source)
+        source, name = as_source(X, allow_missing=self._accepts_missing), type(self).__name__
+        columns.check_names(name, self.__dict__.get("feature_names_in_"), source.labels)
+        if (width := results.width_of(source)) != self.n_features_in_:
+            raise ValueError(
+                f"X has {width} features, but {name} is expecting {self.n_features_in_} features "
+                "as input."
+            )
+        if source.labels is not None and self._labels is not None:
+            columns.check_order(self._labels, source.labels)
         return source
 
     def _scores_source(self, X: Any) -> Source:
         """Scores for a fitted model's `inverse_transform`."""
         self._require_fitted()
         scores = as_source(X)
-        if scores.shape[1] != self.n_components_:
+        if (width := results.width_of(scores)) != self.n_components_:
             raise ValueError(
-                f"X has {scores.shape[1]} columns, but this model has {self.n_components_} "
+                f"X has {width} columns, but this model has {self.n_components_} "
                 "components. Pass scores from its transform."
             )
         return scores
+
+    def _record_columns(self, source: Source) -> None:
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_features_in_, self._labels = results.width_of(source), None
+        if (names := columns.feature_names(source.labels)) is not None:
+            self.feature_names_in_ = names
+        elif source.labels is not None:
+            self._labels = np.array([str(label) for label in source.labels])
+
+    # LEGACY from here to the end of the class
+    _row_state: tuple[str, ...] = ()
 
     def _dask_source(self, X: Any) -> DaskSource:
         source = DaskSource(X)
@@ -94,7 +151,6 @@ class Estimator(Storable, BaseEstimator):
         return source
 
     def _for_workers(self) -> Self:
-        """A copy for bare chunks, so that no later fit or edit changes a lazy result."""
         model = clone(self).set_output(transform="default")
         for name in self._row_state:
             setattr(model, name, copy.copy(getattr(self, name)))
@@ -102,23 +158,15 @@ class Estimator(Storable, BaseEstimator):
         vars(model).update(_labels=None, progress=False)
         return model
 
-    def _for_output(self, scores: Any) -> Any:
-        """`scores`, brought to the host if `set_output` is about to make a frame of them."""
-        if isinstance(scores, np.ndarray):
-            return scores
-        # scikit-learn has no public way to read the setting, so see what it does to no rows.
-        empty = np.empty((0, scores.shape[1]))
-        return scores if _Identity.transform(self, empty) is empty else on_host(scores)
-
     def _backend(self, source: Source, multiply_adds: float) -> Backend:
-        return choose_backend(self.backend, source, multiply_adds)
+        return choice.choose_backend(self.backend, source, multiply_adds)
 
     def _few_rows(self, source: Source, width: int = 0, setting: str = "") -> np.ndarray | None:
-        """The values, if setting up a pass would take longer than the arithmetic on them."""
         n, d = source.shape
-        few = n <= FEW_ROWS and n * max(d, width) <= FEW_CELLS
+        few = n <= rows.FEW_ROWS and n * max(d, width) <= rows.FEW_CELLS
         if few and source.in_memory and source.device is None:
-            return None if resolve(setting or self.backend) == "cuda" else source.read(slice(None))
+            cuda = choice.resolve(setting or self.backend) == "cuda"
+            return None if cuda else source.read(slice(None))
         return None
 
     def _check_room(self, backend: Backend, source: Source, size: int, remedy: str) -> None:
@@ -126,42 +174,8 @@ class Estimator(Storable, BaseEstimator):
             holder = CpuBackend() if source.device is None else backend
             require_memory(size, holder.hardware(), "The result", remedy)
 
-    def _progress(self, action: str) -> AbstractContextManager[None]:
-        setting = getattr(self, "progress", "auto")
-        check_choice("progress", setting, ("auto", True, False))
-        return progress.shown(setting, f"{type(self).__name__}.{action}")
-
-    def _record_columns(self, X: Any, source: Source) -> None:
-        self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_ = source.shape[1]
-        self._labels = None
-        if source.labels is not None:
-            validate_data(self, _labelled(X, source), skip_check_array=True)
-            # scikit-learn tracks only labels that are text, but numbers can be reordered too.
-            if "feature_names_in_" not in self.__dict__:
-                self._labels = np.array([str(label) for label in source.labels])
-
-    def _check_columns(self, X: Any, source: Source) -> None:
-        validate_data(self, _labelled(X, source), skip_check_array=True, reset=False)
-        if source.labels is None or self._labels is None:
-            return
-        fitted = {label: place for place, label in enumerate(self._labels)}
-        for place, label in enumerate(map(str, source.labels)):
-            if label != self._labels[place] and label in fitted:
-                raise ValueError(
-                    f"Column {label} is at position {place}, but was at {fitted[label]} in fit. "
-                    "Put the columns in the same order as in fit."
-                )
-
 
 class _Identity(TransformerMixin):
     def transform(self: Any, X: Any) -> Any:
         """X, in the container that `set_output` has chosen for the estimator passed as `self`."""
         return X
-
-
-def _labelled(X: Any, source: Source) -> Any:
-    """What scikit-learn can read the count and the names of the columns from."""
-    if source.labels is None:
-        return source
-    return source.example if isinstance(source, DaskSource) else X

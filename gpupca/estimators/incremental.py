@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sized
+from functools import partial
 from itertools import repeat
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from gpupca.backends.cpu import CpuBackend
+from gpupca.backends.work import Work
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.locks import lock_of
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_selection
@@ -19,7 +20,6 @@ from gpupca.pca.streaming.solve import warn_of_blurred_whitening
 from gpupca.progress import Stage
 from gpupca.sources.base import Source
 from gpupca.sources.batches import is_stream
-from gpupca.sources.dask import is_dask
 from gpupca.sources.weights import check_weights
 
 # Reading one of these solves the summary.
@@ -129,8 +129,8 @@ class IncrementalPCA(LinearProjection):
                 "batches, then transform on each."
             )
         with lock_of(self), self._fitting(X) as source:
-            backend = CpuBackend() if is_dask(X) else self._backend(source, 0)
-            self._check_scores_ahead(backend, source, self.n_components, out)
+            check = partial(self._check_scores_ahead, source=source, selection=self.n_components)
+            self._run(source, Work(passes=0), partial(check, out=out))
             return self.fit(X, sample_weight=sample_weight).transform(X, out=out)
 
     def merge(self, other: "IncrementalPCA") -> Self:

@@ -1,10 +1,12 @@
 """Principal component analysis."""
 
+from functools import partial
 from typing import Any, Self
 
-from gpupca.backends.base import Backend
-from gpupca.backends.choice import resolve
-from gpupca.backends.cluster import ClusterBackend
+from gpupca.backends import choice
+from gpupca.backends.base import Backend, Hardware
+from gpupca.backends.work import Cost
+from gpupca.estimators import rows
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import (
     check_choice,
@@ -12,8 +14,10 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
+from gpupca.linalg.centring import without_weightless_gaps
 from gpupca.pca.fit import decompose
-from gpupca.pca.plan import SOLVERS, fit_multiply_adds
+from gpupca.pca.plan import SOLVERS, Workload, pca_seconds
+from gpupca.pca.selection import Selection
 from gpupca.sources.base import Source
 from gpupca.sources.weights import check_weights
 
@@ -88,9 +92,8 @@ class PCA(LinearProjection):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of X. A row's weight counts as that many repeats of it."""
         with self._fitting(X) as source:
-            backend = self._fit_backend(source)
-            with backend.activate():
-                self._fit(backend, source, sample_weight)
+            fit = partial(self._fit, source=source, sample_weight=sample_weight)
+            self._run(source, self._checked_cost(source), fit)
         return self
 
     def fit_transform(
@@ -98,26 +101,29 @@ class PCA(LinearProjection):
     ) -> Any:
         """`fit`, then `transform`. Host data that fits on the GPU is uploaded once."""
         with self._fitting(X) as source:
-            backend = self._fit_backend(source)
-            with backend.activate():
+            setting = rows.setting_for(self.backend, out)
+
+            def fit_and_score(backend: Backend) -> Any:
                 self._check_scores_ahead(backend, source, self.n_components, out)
                 kept = backend.keep(source)
                 self._fit(backend, kept, sample_weight)
-                return self._scores(backend, source, out, kept)
+                return rows.compute_on(backend, kept, self._scores_job(source), out, setting)
 
-    def _fit_backend(self, source: Source) -> Backend:
+            scores = choice.run(setting, source, self._checked_cost(source), fit_and_score)
+            return self._for_output(scores, X)
+
+    def _checked_cost(self, source: Source) -> Cost:
         for name in ("center", "whiten"):
             check_choice(name, getattr(self, name), (True, False))
         check_choice("scale", self.scale, (True, False, "robust"))
         check_choice("svd_solver", self.svd_solver, SOLVERS)
         selection = check_selection(self.n_components, source.shape)
-        if source.distributed:
-            return ClusterBackend(resolve(self.backend))
-        return self._backend(source, fit_multiply_adds(*source.shape, selection))
+        return partial(_seconds, selection, self.svd_solver)
 
     def _fit(self, backend: Backend, source: Source, sample_weight: Any) -> None:
         weights = check_weights(sample_weight, source.shape[0])
         check_enough_rows(source.shape[0], weights)
+        source = without_weightless_gaps(backend, source, weights)
         found, self.plan_ = decompose(
             backend,
             source,
@@ -129,3 +135,7 @@ class PCA(LinearProjection):
             seed=seed_from(self.random_state),
         )
         self._adopt(found)
+
+
+def _seconds(selection: Selection, solver: str, source: Source, hardware: Hardware) -> float:
+    return pca_seconds(Workload.of(source, selection), hardware, solver)

@@ -5,10 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpupca.estimators.base import Estimator
-from gpupca.estimators.lazy import map_rows
-from gpupca.linalg import projection
+from gpupca.pca.rows import Reconstruction
 from gpupca.sources.base import Source, working_dtype
-from gpupca.sources.dask import DaskSource, is_dask
+from gpupca.sources.weights import on_host
+
+# What a user may assign to a new estimator, to restore a model.
+ASSIGNED = ("components_", "mean_", "explained_variance_", "scale_")
 
 
 class Reconstructing(Estimator):
@@ -17,23 +19,35 @@ class Reconstructing(Estimator):
     _shapes: ClassVar = {"components_": "kd", "mean_": "d"}
 
     def inverse_transform(self, X: Any) -> Any:
-        """The rows, in the input's units, that have the given scores and no residual."""
+        """Rebuild rows from their scores.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_components_)
+            Scores, as `transform` gives them.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features_in_)
+            The rows, in the input's units, that have these scores and no residual.
+
+        Examples
+        --------
+        >>> from gpupca import PCA
+        >>> model = PCA(1).fit([[0, 0], [1, 2], [2, 4]])
+        >>> model.inverse_transform(model.transform([[3, 6]]))
+        array([[3., 6.]])
+        """
         self._require_fitted()
         if not len(self.components_) and np.shape(X)[1:] == (0,):
             return np.tile(self.mean_.astype(self.components_.dtype), (np.shape(X)[0], 1))
-        if is_dask(X):
-            return map_rows(DaskSource(X), self._for_workers().inverse_transform)
         scores = self._scores_source(X)
         axes = self._inverse_axes().astype(self._result_dtype(scores), copy=False)
-        n, d = scores.shape[0], self.n_features_in_
-        if (few := self._few_rows(scores, d)) is not None:
-            rows = projection.reconstruct_few(few, axes, self.mean_)
-            if rows is not None:
-                return scores.wrap(rows)
-        backend = self._backend(scores, n * axes.size)
-        with self._progress("inverse_transform"), backend.activate():
-            self._check_room(backend, scores, n * d * axes.itemsize, "Pass fewer rows at a time.")
-            return scores.wrap(projection.reconstruct(backend, scores, axes, self.mean_))
+        return self._each_row(scores, Reconstruction(axes, self.mean_).job())
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
 
     def _inverse_axes(self) -> np.ndarray:
         """Rows that take scores to centred rows."""
@@ -41,3 +55,26 @@ class Reconstructing(Estimator):
 
     def _result_dtype(self, source: Source) -> np.dtype:
         return np.promote_types(working_dtype(source.dtype), self.components_.dtype)
+
+    def _rebuild(self) -> bool:
+        state = vars(self)
+        if not {"components_", "mean_"} <= state.keys():
+            return False
+        given = {n: np.asarray(on_host(state[n])) for n in ASSIGNED if state.get(n) is not None}
+        components = given.pop("components_")
+        count, d = components.shape if components.ndim == 2 else (0, 0)
+        for name, array in given.items():
+            if array.shape != ((count,) if name == "explained_variance_" else (d,)):
+                raise ValueError(
+                    f"{name} has shape {array.shape}, which does not fit components_ of shape "
+                    f"{components.shape}. Assign arrays from one model."
+                )
+        state |= {name: array.astype(np.float64) for name, array in given.items()}
+        self.components_ = components.astype(working_dtype(components.dtype), copy=False)
+        self.n_components_, self.n_features_in_ = count, d
+        self._complete_rebuilt()
+        self._labels = None
+        return True
+
+    def _complete_rebuilt(self) -> None:
+        """Derive what else `transform` reads from the assigned arrays."""

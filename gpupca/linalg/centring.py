@@ -7,6 +7,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
+from gpupca.sources.views import RowSubset
 
 # True for the deviation, or a spread for each column, where 0 falls back to the deviation.
 Scale = bool | np.ndarray
@@ -122,6 +123,15 @@ def measure_columns(
             break
         data = columns.recentred()
     return columns
+
+
+def without_weightless_gaps(backend: Backend, source: Source, weights: np.ndarray | None) -> Source:
+    """The source, in which rows of weight 0 are repeats of another if any of them is not finite."""
+    if weights is None or weights.all() or not weights.any():
+        return source
+    if np.isfinite(backend.column_sums(Centred(RowSubset(source, weights == 0)))[1]).all():
+        return source
+    return RowSubset(source, np.where(weights > 0, np.arange(len(weights)), weights.argmax()))
 
 
 def check_range(backend: Backend, data: Centred, squares: np.ndarray, each: bool = False) -> None:

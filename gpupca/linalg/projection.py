@@ -59,12 +59,12 @@ def reconstruct_few(scores: np.ndarray, axes: np.ndarray, mean: np.ndarray) -> n
     return rows if np.isfinite(rows).all() else None
 
 
-def reconstruct(backend: Backend, scores: Source, axes: np.ndarray, mean: np.ndarray) -> Any:
-    """scores @ axes + mean, in the dtype of `axes`."""
-    out = backend.empty_result(scores, (scores.shape[0], len(mean)), axes.dtype)
+def reconstruct(
+    backend: Backend, scores: Source, axes: np.ndarray, mean: np.ndarray, out: Any
+) -> None:
+    """Set `out` to scores @ axes + mean, computed in the dtype of `axes`."""
     with np.errstate(over="ignore"):
         shift = backend.asarray(mean.astype(axes.dtype))
     if not backend.reconstruct(scores, backend.asarray(axes), shift, out):
         refuse_non_finite(backend, scores)
         raise overflow_error(out.dtype)
-    return out

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench clean
+.PHONY: demo test bench gpu-report clean
 
 # On a GPU machine, add a CUDA extra once: .venv/bin/pip install -e ".[cuda12]"
 demo: $(VENV)/has-plot
@@ -14,8 +14,12 @@ test: $(VENV)/has-test
 bench: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.compare $(BENCH_ARGS)
 
+# Installs nothing: PYTHON must already have CuPy and gpupca's dependencies.
+gpu-report:
+	$(PYTHON) -m benchmarks.gpu_report $(REPORT_ARGS)
+
 clean:
-	rm -rf .asv build demo-output dist
+	rm -rf .asv build demo-output dist gpu-report.md
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -40,9 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     if skipped := [workload.name for workload in workloads if not workload.runs_here]:
         print(f"Skipping {len(skipped)} workloads that need a GPU.")
+    if skipped := [w.name for w in workloads if w.runs_here and not w.has_data()]:
+        print(f"Skipping {len(skipped)} workloads that need torch or the `models` extra.")
     results = []
     for workload in workloads:
-        if not workload.runs_here:
+        if not (workload.runs_here and workload.has_data(offline=options.quick)):
             continue
         results.append(measure(workload.shrunk(), SMOKE) if options.quick else measure(workload))
         print(report.lines(results[-1]), flush=True)

@@ -75,6 +75,8 @@ HOST_CONTAINERS: dict[str, Callable[[Any, Path], Any]] = {
     "zarr": _zarr,
     "dask": _dask,
 }
+# What a container needs beyond gpupca's own dependencies.
+PACKAGES = {name: name for name in ("pandas", "polars", "torch", "h5py", "zarr", "dask")}
 
 
 def contain(X: Any, container: str, folder: Path) -> Any:

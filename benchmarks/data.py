@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -43,14 +43,6 @@ class Data:
         words += [f"offset {self.offset:g}"] if self.offset > 1 else []
         words += [f"{self.density:.0%} filled"] if self.density else []
         return " ".join(words)
-
-    def shrunk(self) -> "Data":
-        """A matrix of the same kind that is small enough for a smoke run."""
-        return replace(
-            self,
-            rows=min(self.rows, max(self.rows // 50, 300)),
-            columns=min(self.columns, max(self.columns // 20, 100)),
-        )
 
 
 def host(array: Any) -> Any:
@@ -122,5 +114,7 @@ def _stored(block: Any, dtype: np.dtype) -> Any:
 
 def _thinned(block: Any, density: float, dtype: np.dtype) -> scipy.sparse.csr_array:
     """Keeping the largest cells, not random ones, leaves the columns correlated."""
-    threshold = np.quantile(host(block[:1000]), 1 - density)
-    return scipy.sparse.csr_array(host(_stored(block, dtype) * (block >= threshold)))
+    kept = block >= np.quantile(host(block[:1000]), 1 - density)
+    rows, columns = (host(index).astype(np.int32) for index in namespace(block).nonzero(kept))
+    starts = np.searchsorted(rows, np.arange(len(block) + 1)).astype(np.int32)
+    return scipy.sparse.csr_array((host(_stored(block[kept], dtype)), columns, starts), block.shape)

@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,18 +82,31 @@ def best_time(call: Call, pace: Pace, *, compiles: bool) -> tuple[float, Any]:
         del result  # freeing it is not part of the next call
 
 
-def measure(workload: Workload, pace: Pace = CAREFUL) -> Result:
-    """Peers that are not installed are left out. Any other failure is recorded."""
+def measure(
+    workload: Workload,
+    pace: Pace = CAREFUL,
+    *,
+    asides: bool = True,
+    on_ours: Callable[[Call], None] | None = None,
+) -> Result:
+    """Peers that are not installed are left out. Any other failure is recorded.
+
+    `on_ours` gets our call once it has been timed.
+    """
     task, entries = workload.task, []
     with workload.inputs() as (values, X):
         judge = task.judge(values)
         for name, (role, prepare) in workload.contenders().items():
+            if role == "aside" and not asides:
+                continue
             entry = Entry(name, role)
             compiles = role != "peer" or workload.backend == "cuda"
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     call = workload.finished(prepare(X))
                     entry.seconds, result = best_time(call, pace, compiles=compiles)
+                    if role == "ours" and on_ours:
+                        on_ours(call)
             except Exception as error:
                 if role == "peer" and isinstance(error, ModuleNotFoundError):
                     continue

@@ -49,10 +49,10 @@ def _activations(sentences: list[str]) -> np.ndarray:
 RECIPES = {"embeddings": _embeddings, "activations": _activations}
 
 
-def at_hand() -> bool:
-    """Whether the features are cached, or the packages that compute them are installed."""
+def at_hand(*, offline: bool) -> bool:
+    """Whether the features are cached, or else may be computed."""
     cached = all((FOLDER / f"{name}.npy").exists() for name in RECIPES)
-    return cached or find_spec("transformers") is not None
+    return cached or (not offline and find_spec("transformers") is not None)
 
 
 @cache

@@ -41,16 +41,19 @@ class _PCATask(Task):
     method: str
     against: tuple[str, ...] = ("scikit-learn",)  # names in PEERS
     solvers: tuple[str, ...] = ()  # values of svd_solver to hold the planner against
+    solver: str = "auto"  # our own
 
     judges_on_device = True
 
     def __str__(self) -> str:
-        return f"{self.method}, k={self.n_components or 'all'}"
+        solver = "" if self.solver == "auto" else f", {self.solver}"
+        return f"{self.method}, k={self.n_components or 'all'}{solver}"
 
     @abstractmethod
     def prepare(self, model: Any, convert: Callable[[Any], Any], X: Any) -> Call: ...
 
-    def ours(self, X: Any, backend: str, solver: str = "auto") -> Call:
+    def ours(self, X: Any, backend: str, solver: str | None = None) -> Call:
+        solver = solver or self.solver
         model = gpupca.PCA(self.n_components, svd_solver=solver, backend=backend, progress=False)
         return self.prepare(model, lambda X: X, X)
 

@@ -48,6 +48,8 @@ def _tensor(X: Any) -> Any:
     """A CuPy array as a tensor without a copy; a host array is uploaded, in the timed call."""
     import torch
 
+    if not torch.cuda.is_available():
+        raise ModuleNotFoundError("torch built for CUDA is not installed", name="torch")
     return torch.as_tensor(X, device="cuda")
 
 

@@ -17,9 +17,11 @@ The last three need a download, once. The others need no network.
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import scipy.ndimage
 from sklearn.datasets import load_digits, load_sample_image
 
 from benchmarks import corpus, models
@@ -30,7 +32,12 @@ Draw = Callable[[int], Any]
 
 @cache
 def _photograph() -> np.ndarray:
-    return load_sample_image("china.jpg")
+    """Without Pillow to read it, a page of handwritten digits in three inks stands in."""
+    if find_spec("PIL"):
+        return load_sample_image("china.jpg")
+    page = load_digits().images[:864].reshape(16, 18, 3, 8, 8).transpose(0, 3, 1, 4, 2)
+    page = scipy.ndimage.zoom(page.reshape(128, 144, 3), (4, 4, 1), order=2)
+    return (255 - 16 * page).clip(0, 255).astype(np.uint8)
 
 
 def patches(columns: int, seed: int, xp: Any) -> Draw:

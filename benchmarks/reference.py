@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import scipy.sparse.linalg
 
 from benchmarks.data import host, namespace, row_blocks
@@ -13,7 +12,7 @@ from gpupca.linalg.promise import Promise
 
 
 def dense64(values: Any) -> Any:
-    return (values.toarray() if scipy.sparse.issparse(values) else values).astype(np.float64)
+    return (values.toarray() if hasattr(values, "toarray") else values).astype(np.float64)
 
 
 def leading_eigenvalues(matrix: Any, count: int | None) -> np.ndarray:

@@ -15,7 +15,7 @@ from benchmarks.measure import Entry, Result
 from benchmarks.workload import has_gpu
 
 PACKAGES = (
-    "gpupca numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu pyrpca statsmodels "
+    "gpupca numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu pyrpca statsmodels pillow "
     "torch cupy-cuda12x cupy-cuda13x"
 )
 
@@ -65,7 +65,7 @@ def quality(entry: Entry) -> str:
     return f"{error}, {entry.of_allowed:.3g} times the allowance"
 
 
-def _target(result: Result) -> str:
+def target(result: Result) -> str:
     ratio = result.ratio()
     if result.target is None or ratio is None:
         return "-"
@@ -82,7 +82,7 @@ def lines(result: Result) -> str:
         rows.append(f"  {entry.name:34}{duration(entry.seconds):>9}  {quality(entry)}{warning}")
     rows.append(
         f"  ratio {times(result.ratio())}, to a peer that is right "
-        f"{times(result.ratio(right=True))}, target {_target(result)}"
+        f"{times(result.ratio(right=True))}, target {target(result)}"
     )
     return "\n".join(rows)
 
@@ -100,7 +100,7 @@ def markdown(results: Sequence[Result]) -> str:
     def row(result: Result) -> list[str]:
         others = "<br>".join(f"{entry.name} {cell(entry)}" for entry in result.entries[1:])
         ratio = times(result.ratio())
-        return [result.title, cell(result.ours), others, ratio, _target(result), result.metric]
+        return [result.title, cell(result.ours), others, ratio, target(result), result.metric]
 
     header = ["workload", "gpupca (error)", "others (error)", "ratio", "target", "error measures"]
     return markdown_table(header, map(row, results))

@@ -21,8 +21,8 @@ class Workloads:
     def setup(self, case: str) -> None:
         name, contender = case.split(": ")
         self.stack, workload = ExitStack(), WORKLOADS[name]
-        if not workload.runs_here:
-            raise NotImplementedError("no GPU")  # asv's way to skip
+        if not (workload.runs_here and workload.has_data()):
+            raise NotImplementedError("no GPU, model or container")  # asv's way to skip
         self.workload = workload.shrunk() if os.environ.get("GPUPCA_BENCH_QUICK") else workload
         try:
             self.values, X = self.stack.enter_context(self.workload.inputs())

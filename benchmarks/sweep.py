@@ -89,6 +89,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         workload = draw(
             options.seed, index, int(options.max_cells), options.backend, int(options.min_cells)
         )
+        if not workload.has_data():
+            print(f"{workload.name}  {workload}  skipped: it needs torch or the `models` extra")
+            continue
         results.append(measure(workload, BRISK))
         print(report.lines(results[-1]), flush=True)
         if options.json:

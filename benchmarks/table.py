@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from benchmarks import real
 from benchmarks.data import Data
 from benchmarks.pca_tasks import Apply, Fit, Stream, Watch
+from benchmarks.task import Task
 from benchmarks.variant_tasks import (
     CrossValidation,
     Kernel,
@@ -22,6 +24,9 @@ LIBRARIES = ("scikit-learn", "faiss", "intelex")
 WITHOUT_FAISS = ("scikit-learn", "intelex")
 GPU_TALL = ("scikit-learn on torch", "torch.pca_lowrank", "cuML's algorithm")
 GPU_LARGE = ("scikit-learn on torch, randomized", "torch.pca_lowrank")
+
+# Real features, with their columns. See benchmarks.real.
+FEATURES = {"patches": 432, "relu": 512, "relu_layernorm": 512, **real.DOWNLOADED}
 
 MEDIUM = Data(200_000, 256)
 Data64 = partial(Data, dtype="float64")
@@ -88,6 +93,13 @@ GPU_WORKLOADS = [
         Data(1_000_000, 2048, density=0.08),
         4,
     ),
+    *(
+        OnGpu(f"gpu-{kind}-{k or 'all'}", Fit(k, against=GPU_TALL[::2]), data, 3.5)
+        for kind in ("relu", "relu_layernorm", "activations")
+        for data in [Data(2_000_000, 768, kind=kind)]
+        for k in (64, None)
+    ),
+    OnGpu("gpu-uint8", Fit(None, against=()), Data(2_000_000, 432, "uint8", "patches")),
     OnGpu("gpu-input-int8", Fit(64, against=()), Data(2_000_000, 768, "int8")),
     OnGpu("gpu-input-float16", Fit(64, against=()), Data(2_000_000, 768, "float16")),
     OnGpu("gpu-monitor", Watch(64), Data(1_000_000, 768)),
@@ -101,6 +113,34 @@ GPU_WORKLOADS = [
     OnGpu("gpu-pcr", Regression(64), Data(500_000, 768), 10),
     OnGpu("gpu-pcrcv", CrossValidation(64), Data(500_000, 768), 10),
     OnGpu("gpu-pruner", Pruning(0.5), Data(500_000, 768), 10),
+]
+
+
+def _check(task: Task, data: Data, container: str = "cupy") -> Workload:
+    return OnGpu(f"{task}: {data}, {container}", task, data, container=container)
+
+
+# Untimed, and large enough for the planner to choose the tuned paths.
+Scores = partial(Fit, method="fit_transform")
+GPU_CHECKS = [
+    _check(Scores(16), Data(400_000, 256)),
+    _check(Scores(16), Data(400_000, 256, offset=1000), "numpy"),
+    _check(Scores(8), Data(1_000, 40_000)),
+    _check(Scores(8, solver="randomized"), Data(20_000, 2_000)),
+    _check(Scores(16), Data(100_000, 1_024, density=0.08)),
+    _check(Scores(None), Data(200_000, 128, "float64", "steep")),
+    _check(Scores(None, solver="full"), Data(20_000, 128, "float64", "deficient")),
+    _check(Scores(None), Data(400_000, 432, "uint8", "patches")),
+    _check(Scores(16), Data(400_000, 256, "float16", "relu_layernorm")),
+    *(
+        _check(Scores(k), Data(200_000, columns, kind=kind))
+        for kind, columns in FEATURES.items()
+        for k in (64, None)
+    ),
+    _check(Scores(50), Data(50_000, 2_000, kind="log_counts")),
+    _check(Stream(32, 20_000), Data(200_000, 256, kind="relu_layernorm")),
+    _check(Apply(32, "inverse_transform"), Data(200_000, 256, kind="patches")),
+    _check(Watch(16), Data(200_000, 256)),
 ]
 
 WORKLOADS = {workload.name: workload for workload in CPU_WORKLOADS + GPU_WORKLOADS}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 Call = Callable[[], Any]
@@ -28,6 +29,14 @@ class Task(ABC):
 
     @abstractmethod
     def __str__(self) -> str: ...
+
+    def within(self, rows: int, columns: int) -> "Task":
+        """The same task for a smaller input."""
+        limits = {"n_components": min(rows, columns) // 2, "n_landmarks": rows // 2}
+        limits |= {"max_components": limits["n_components"], "batch_rows": rows // 2}
+        sizes = {name: size for name, size in vars(self).items() if isinstance(size, int)}
+        cut = {name: limit for name, limit in limits.items() if sizes.get(name, 0) > limit}
+        return replace(self, **cut)
 
     def given(self, values: Any) -> Any:
         """The matrix that the contenders see."""

@@ -1,20 +1,22 @@
 """A task on a matrix in a container, and everyone who competes at it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
+from scipy.sparse import issparse
 
-from benchmarks.containers import contain
+from benchmarks import models, real
+from benchmarks.containers import PACKAGES, contain
 from benchmarks.data import Data, generate, host
 from benchmarks.task import Call, Contender, Task
-from gpupca.backends.choice import cuda_works
+from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
 
 OURS = "gpupca"
 OURS_ON_CPU = "gpupca on the CPU"
@@ -23,8 +25,13 @@ OURS_ON_CPU = "gpupca on the CPU"
 Role = Literal["ours", "peer", "plan", "aside"]
 
 
+@cache
 def has_gpu() -> bool:
-    return cuda_works(os.getpid())
+    try:
+        CudaBackend()
+    except CudaUnavailableError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -40,12 +47,24 @@ class Workload:
         container = "" if self.container == "numpy" else f", {self.container}"
         return f"{self.task}: {self.data}{container}"
 
+    def has_data(self, *, offline: bool = False) -> bool:
+        """Whether the input can be made here: its features, and its container's package."""
+        if not all(map(find_spec, PACKAGES.get(self.container, "").split())):
+            return False
+        return self.data.kind not in real.DOWNLOADED or models.at_hand(offline=offline)
+
     @property
     def runs_here(self) -> bool:
         return self.backend == "cpu" or has_gpu()
 
+    def resized(self, rows: int, columns: int) -> "Workload":
+        data = replace(self.data, rows=rows, columns=columns)
+        return replace(self, task=self.task.within(rows, columns), data=data, target=None)
+
     def shrunk(self) -> "Workload":
-        return replace(self, data=self.data.shrunk(), target=None)
+        """The same work on an input that is small enough for a smoke run."""
+        rows, columns = self.data.rows, self.data.columns
+        return self.resized(min(rows, max(rows // 50, 300)), min(columns, max(columns // 20, 100)))
 
     def contenders(self) -> dict[str, tuple[Role, Contender]]:
         task, backend = self.task, self.backend
@@ -72,7 +91,9 @@ class Workload:
             xp = cupy if self.task.judges_on_device else np
         values = generate(self.data, xp)
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            yield values, contain(self.task.given(values), self.container, Path(folder))
+            X = contain(self.task.given(values), self.container, Path(folder))
+            # Sparse values are made on the host, and are far quicker to judge on the device.
+            yield X if xp is not np and issparse(values) and self.container == "cupy" else values, X
 
     def finished(self, call: Call) -> Call:
         """The call, returning only once the GPU has done its work."""

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import sklearn.decomposition
 
-from benchmarks import chart, compare, peers, report, sweep
+from benchmarks import compare, peers, report, sweep
 from benchmarks.data import Data, generate
 from benchmarks.draws import draw
 from benchmarks.measure import SMOKE, Entry, Result, measure
@@ -115,6 +115,8 @@ def test_compare_writes_a_table_and_what_the_chart_draws(tmp_path):
     _, measured = report.read_json(tmp_path / "r.json")
     assert [result.name for result in measured] == ["small-4", "small-30", "small-64"]
     assert (tmp_path / "r.md").read_text(encoding="utf-8") == report.markdown(measured) + "\n"
+
+    from benchmarks import chart
 
     chart.main([results, picture, "small-4"])
     text = "".join(ElementTree.parse(picture).getroot().itertext())

@@ -15,8 +15,8 @@ from benchmarks.measure import Entry, Result
 from benchmarks.workload import has_gpu
 
 PACKAGES = (
-    "gpupca numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu pyrpca statsmodels pillow "
-    "torch cupy-cuda12x cupy-cuda13x"
+    "gpupca numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu pyrpca statsmodels "
+    "pillow torch cupy-cuda12x cupy-cuda13x"
 )
 
 

@@ -16,9 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpupca import PCA, IncrementalPCA
+from tests.optional import pd
 from tests.reference import assert_promise, assert_scores, cloud
 
-WINE = load_wine(as_frame=True).data
+WINE = pd.DataFrame(load_wine().data, columns=load_wine().feature_names)
 X = cloud(400, np.geomspace(4, 0.5, 12)) + 7
 
 

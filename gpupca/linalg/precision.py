@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 
 # How precise each arithmetic is, in rank. See `Hardware.rates` for what they are.
 RANKS = {"int16": 0, "float16": 0, "float32": 1, "split": 2, "sparse": 3, "int8": 4, "float64": 4}
+# These resolve null directions as float64 does.
+EXACT = frozenset({"split", "sparse", "int8", "float64"})
 # Under this many multiply-adds, float64 takes no noticeable time and is seldom in doubt.
 NEGLIGIBLE_WORK = 8e6
 # Up to this order, reading the data takes as long as float64 does.

@@ -1,56 +1,107 @@
-"""Whether the eigenpairs of a rounded scatter matrix may break the promise."""
+"""How far the eigenpairs of a rounded scatter matrix may lie from the exact ones."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.backends.base import Backend, Scatter
+from gpupca.backends.base import Array, Backend, Scatter
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.promise import MARGIN, Promise
 
 EIGH_ERROR = 2e-15  # of the largest eigenvalue
-# Up to this order, reading the data takes as long as float64 does, so nothing is rounded.
-NARROW_ORDER = 8
-DEVIATIONS = 4.0  # how far out the random part of the error is taken
+# How many standard deviations out the random part of a lone eigenvalue's error is taken. The
+# deviation is itself a bound: that of cells which all lie midway between two steps.
+DEVIATIONS = 4.4
+# A variance's bound is no estimate, so it may use nearly all of the tolerance.
+ROOM = 0.95
 # The variance left out is no part of the promise, but the likelihood needs two digits of it.
 TAIL_RTOL = 1e-2
 
 
-def doubtful(backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Promise) -> bool:
-    """Whether any of the vectors of `pairs`, or its value, is in doubt.
+@dataclass(frozen=True)
+class Errors:
+    """What rounding may do along each of some vectors. The units are the largest eigenvalue."""
+
+    size: np.ndarray  # the sum of squares along the vector, about the pass's origin
+    squares: np.ndarray  # what that would be if the columns were uncorrelated
+    bias: np.ndarray  # the part of the error that may lean one way
+    grain: np.ndarray  # as in `Rounding`
+    variance: np.ndarray  # the whole error of an eigenvalue
+    residual: np.ndarray
+
+
+def errors_along(
+    backend: Backend,
+    scatter: Scatter,
+    vectors: Array,
+    values: np.ndarray,
+    top: float,
+    spectrum: np.ndarray | None = None,
+) -> Errors:
+    """`values` are the vectors' sums of squares; `spectrum`, the known eigenvalues, descending.
 
     `scatter.matrix` may have been centred after the pass, as long as `squares` and `sums` still
     describe the values that were rounded: `sums` divided by the root of the total weight.
     """
+    rounding, ratios = scatter.rounding, np.maximum(values, 0) / top
+    profiles = backend.asarray(np.stack([scatter.squares, rounding.bias, rounding.grain]) / top)
+    squares, bias, grain = backend.to_host(profiles @ (vectors * vectors))
+    size = ratios + backend.to_host(backend.asarray(scatter.sums) @ vectors) ** 2 / top
+    bias = bias + rounding.relative * size
+    noise = 2 * np.sqrt(size * grain)
+    crowd = 1 if spectrum is None else _crowd(ratios, noise, spectrum / top, len(vectors))
+    # Within a cluster the noise mixes the pairs, and adds up as the root of their number.
+    variance = bias + (DEVIATIONS + np.sqrt(2 * crowd) - np.sqrt(2)) * noise
+
+    most_bias = rounding.relative * (top + scatter.sums @ scatter.sums) + rounding.bias.max()
+    residual = np.sqrt((scatter.squares.sum() * grain + size * rounding.grain.sum()) / top)
+    return Errors(size, squares, bias, grain, variance, residual + np.sqrt(bias * most_bias / top))
+
+
+def _crowd(ratios: np.ndarray, noise: np.ndarray, spectrum: np.ndarray, order: int) -> np.ndarray:
+    """How many eigenvalues lie within the noise of each of `ratios`, itself included."""
+    ascending, reach = spectrum[::-1], 2 * DEVIATIONS * noise
+    crowd = ascending.searchsorted(ratios + reach) - ascending.searchsorted(ratios - reach)
+    if len(spectrum) < order:
+        # A cluster that reaches the last known value may go on beyond it.
+        open_ended = (crowd >= min(len(ratios), 4)) & (ratios - reach <= ascending[0])
+        crowd = np.where(open_ended, order, crowd)
+    return np.maximum(crowd, 1)
+
+
+def tolerances(promise: Promise, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What rounding may take of each variance and residual, beside the eigensolver's own."""
+    variance = ROOM * promise.variance_error(ratios, 1.0) - EIGH_ERROR
+    return variance, MARGIN * promise.residual(ratios, 1.0)
+
+
+def doubtful(
+    backend: Backend, scatter: Scatter, pairs: Eigenpairs, promise: Promise, tail: float, rest: int
+) -> bool:
+    """Whether any of the vectors of `pairs` or its value is in doubt, or else `tail`: the sum of
+    the `rest` eigenvalues that are left out."""
     rounding, vectors = scatter.rounding, pairs.vectors
     count = vectors.shape[1]
     values, top = pairs.values[:count], float(pairs.values[0])
     if top == 0:
         return bool(scatter.squares.any())
     if _clear_by_far(scatter, float(values[-1]), top, promise):
+        return tail_is_doubtful(rounding.bias.sum() / top, tail / top, rest, promise)
+    errors = errors_along(backend, scatter, vectors, values, top, pairs.values)
+    variance, residual = tolerances(promise, values / top)
+    if pairs.steps:
+        variance -= MARGIN * promise.variance_error(values / top, 1.0)  # the Krylov search's
+    if (errors.variance > variance).any() or (errors.residual > residual).any():
+        return True
+    if count == len(vectors):
         return False
-    profiles = backend.asarray(np.stack([rounding.bias, rounding.grain]) / top)
-    bias, grain = backend.to_host(profiles @ (vectors * vectors))
-    share = values / top
-    uncentred = share + backend.to_host(backend.asarray(scatter.sums) @ vectors) ** 2 / top
-    noise = 2 * np.sqrt(uncentred * grain)
-
-    # Within a cluster the noise mixes the pairs, and adds up as the root of their number.
-    ascending = pairs.values[::-1] / top
-    reach = 2 * DEVIATIONS * noise
-    crowd = ascending.searchsorted(share + reach) - ascending.searchsorted(share - reach)
-    if len(ascending) < len(vectors):
-        # A cluster that reaches the last known value may go on beyond it.
-        open_ended = (crowd >= min(count, 4)) & (share - reach <= ascending[0])
-        crowd = np.where(open_ended, len(vectors), crowd)
-    error = rounding.relative * uncentred + bias + EIGH_ERROR
-    error += (DEVIATIONS + np.sqrt(2 * crowd)) * noise
-
-    trace = scatter.squares.sum() / top
-    residual = np.sqrt(trace * grain + uncentred * rounding.grain.sum() / top)
-    residual += rounding.relative * uncentred + np.sqrt(bias * rounding.bias.sum() / top)
-    return bool(
-        (error > MARGIN * promise.variance_error(share, 1.0)).any()
-        or (residual > MARGIN * promise.residual(share, 1.0)).any()
-    )
+    # By column, the part that lies in the directions left out.
+    outside = np.maximum(1 - backend.to_host(backend.dots(vectors, vectors, 1)), 0)
+    # One of those may seem smaller than the last one kept, and not be.
+    bias, gap = rounding.bias / top, (values[-1] - pairs.values[: count + 1][-1]) / top
+    slack = (variance[-1] + gap) / 2
+    hidden = np.maximum(bias - slack, 0) @ outside > slack
+    return bool(hidden) or tail_is_doubtful(bias @ outside, tail / top, rest, promise)
 
 
 def _clear_by_far(scatter: Scatter, smallest: float, top: float, promise: Promise) -> bool:
@@ -61,11 +112,8 @@ def _clear_by_far(scatter: Scatter, smallest: float, top: float, promise: Promis
     return error + EIGH_ERROR * top < allowed and not np.count_nonzero(rounding.grain)
 
 
-def tail_is_doubtful(
-    scatter: Scatter, tail: float, count: int, top: float, promise: Promise
-) -> bool:
-    """Whether rounding swamps `tail`, the sum of the `count` eigenvalues left out."""
-    error = float(scatter.rounding.bias.sum()) + EIGH_ERROR * top
-    null = promise.null_ratio**2 * top
+def tail_is_doubtful(error: float, tail: float, rest: int, promise: Promise) -> bool:
+    """Whether `error` swamps `tail`, the sum of `rest` eigenvalues, all as ratios to the first."""
+    error, null = error + EIGH_ERROR, promise.null_ratio**2
     # Their mean is not used where it is sure to be null.
-    return error > TAIL_RTOL * tail + null and tail + error > count * null
+    return rest > 0 and error > TAIL_RTOL * tail + null and tail + error > rest * null

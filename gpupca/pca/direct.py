@@ -1,26 +1,37 @@
 """PCA through the scatter matrix of the short side (covariance or Gram), or through an SVD.
 
-The scatter is formed in the quickest arithmetic on offer. If the result is in doubt it is formed
-again in float64, and what is still in doubt is refined from the data.
+The scatter is formed in the cheapest arithmetic on offer. What that leaves in doubt is mended from
+the data, or formed again more precisely where that costs less.
 """
+
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.backends.base import FLOAT32, FLOAT64, Backend, Scatter
+from gpupca.backends.rounding import chained_gram
+from gpupca.linalg.centring import Columns
+from gpupca.linalg.cost import eigen_seconds, eigh_seconds
 from gpupca.linalg.eigen import leading_eigenpairs
 from gpupca.linalg.eigenpairs import Eigenpairs
+from gpupca.linalg.mending import Mending
 from gpupca.linalg.orthogonal import factor_eigenpairs, scatter_factor, triangular_factor
-from gpupca.linalg.promise import DOUBLE
-from gpupca.linalg.rounding import EIGH_ERROR, doubtful, tail_is_doubtful
+from gpupca.linalg.precision import EXACT, Doubt, scatter_costs, settle
+from gpupca.linalg.promise import Promise
+from gpupca.linalg.rounding import EIGH_ERROR, doubtful, errors_along, tolerances
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.forming import form_covariance, form_gram
 from gpupca.pca.job import Job
 from gpupca.pca.selection import count_for_fraction
 from gpupca.sources.centred import Centred
 
-# Eigenvalues above this share of the largest are exact enough in float64, and their vectors
+# Eigenvalues above this ratio to the largest are exact enough in float64, and their vectors
 # leak too little into the others to disturb a refinement.
 REFINE_BELOW = 1e-4
+REFINE_FLOAT32_BELOW = 1e-7  # likewise, for the float32 tolerances
+
+Outcome = Decomposition | Doubt[Decomposition] | None
 
 
 def solve_by_svd(job: Job) -> Decomposition:
@@ -32,55 +43,135 @@ def solve_by_svd(job: Job) -> Decomposition:
     return job.finish(columns, *_wanted(job, pairs, float(pairs.values.sum())))
 
 
-def solve_by_scatter(job: Job, arithmetic: str) -> Decomposition:
-    backend, (n, d) = job.backend, job.source.shape
+def solve_by_scatter(job: Job) -> Decomposition:
+    found = settle(_costs(job), partial(_attempt, job), job)
+    assert found is not None  # what float64 leaves in doubt is refined
+    return found
+
+
+def _costs(job: Job) -> dict[str, float]:
+    if job.promise.dtype == FLOAT64 and job.source.stored is None:
+        return {"float64": 0.0}
+    source, (n, d) = job.source, job.source.shape
+    # The columns' scatter is scaled afterwards, and the rows' cannot be.
+    whole = job.weights is None and source.fill is None and (n >= d or job.scale is False)
+    count = 0 if isinstance(job.selection, float) else job.count or min(n, d)
+    shape, deep = (max(n, d), min(n, d)), 2 * count > min(n, d)
+    costs = scatter_costs(
+        job.backend.hardware(), shape, source.dtype, source.stored, whole=whole, deep=deep
+    )
+    if n <= d and count == n:
+        # There is a null direction to mend, and the axes of so many need exact scores.
+        return {name: cost for name, cost in costs.items() if name in EXACT}
+    return costs
+
+
+def _attempt(job: Job, arithmetic: str) -> Outcome:
+    n, d = job.source.shape
     formed = form_gram(job, arithmetic) if n < d else form_covariance(job, arithmetic)
     if formed is None:
-        return solve_by_scatter(job, "float64")
-    columns, scatter = formed
-    trace = float(scatter.matrix.trace())
+        return None
     needed = job.selection if isinstance(job.selection, float) else job.count
-    found = leading_eigenpairs(backend, scatter.matrix, needed, job.promise)
-    pairs, tail = _wanted(job, found, trace)
-    in_doubt = doubtful(backend, scatter, pairs, job.promise)
-    left_out = min(n - job.center, d) - pairs.vectors.shape[1]
-    if not in_doubt and left_out > 0:
-        in_doubt = tail_is_doubtful(scatter, tail, left_out, pairs.values[0], job.promise)
-    if in_doubt:
-        if arithmetic != "float64":
-            del formed, scatter, found, pairs
-            return solve_by_scatter(job, "float64")
-        if found.vectors.shape[1] < min(n, d):
-            found = leading_eigenpairs(backend, scatter.matrix, None, job.promise)
+    found = leading_eigenpairs(job.backend, formed[1].matrix, needed, job.promise)
+    return _Trial(job, arithmetic, *formed, found).judge()
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The eigenpairs of a scatter that was formed in one arithmetic."""
+
+    job: Job
+    arithmetic: str
+    columns: Columns
+    scatter: Scatter
+    found: Eigenpairs
+
+    def judge(self) -> Outcome:
+        job, order = self.job, len(self.scatter.matrix)
+        pairs, tail = self._wanted(self.found)
+        if not doubtful(job.backend, self.scatter, pairs, job.promise, tail, self._rest(pairs)):
+            return self._finish(self.found)
+        final = self.arithmetic in EXACT and self.arithmetic != "sparse"
+        if not final and (job.promise.dtype != FLOAT32 or self.found.values[0] == 0):
+            return None
+        if self.found.vectors.shape[1] < order:
+            seconds = eigh_seconds(job.backend.hardware(), order)
+            return Doubt(self._completed, 0.0 if final else seconds - self._redo_saved())
+        if final:
+            return Doubt(self._refined)
+        # One spare, since mending may move the count that a fraction asks for.
+        count = min(order, pairs.vectors.shape[1] + isinstance(job.selection, float))
+        data = job.tall_view(self.columns)
+        mending = Mending(job.backend, data, self.scatter, self.found, job.promise, count)
+        return Doubt(partial(self._mended, mending), mending.seconds - self._redo_saved())
+
+    def _redo_saved(self) -> float:
+        """Beside its products, a redo would solve the eigenproblem again."""
+        job = self.job
+        order = len(self.scatter.matrix)
+        return eigen_seconds(job.backend.hardware(), order, job.count, job.promise)
+
+    def _completed(self) -> Outcome:
+        found = leading_eigenpairs(self.job.backend, self.scatter.matrix, None, self.job.promise)
+        return replace(self, found=found).judge()
+
+    def _mended(self, mending: Mending) -> Decomposition | None:
+        if mending.arithmetics:
+            count = int((mending.rough | mending.exact).sum())
+            self.job.note(f"{' and '.join(mending.arithmetics)} to mend {count}")
+        if (mended := mending.run()) is None:
+            return None
+        pairs = self._wanted(mended.pairs)[0]
+        holds = mended.holds(pairs.vectors.shape[1], self._rest(pairs), self.job.promise)
+        return self._finish(mended.pairs) if holds else None
+
+    def _refined(self) -> Decomposition:
+        job = self.job
         job.note("refinement")
-        pairs, tail = _wanted(job, refine(backend, job.tall_view(columns), found), trace)
-    return job.finish(columns, pairs, tail, exact=arithmetic == "float64")
+        data = job.tall_view(self.columns)
+        return self._finish(refine(job.backend, data, self.scatter, self.found, job.promise))
+
+    def _wanted(self, pairs: Eigenpairs) -> tuple[Eigenpairs, float]:
+        complete = len(pairs.values) == len(pairs.vectors)
+        trace = pairs.values.sum() if complete else self.scatter.matrix.trace()
+        return _wanted(self.job, pairs, float(trace))
+
+    def _rest(self, pairs: Eigenpairs) -> int:
+        n, d = self.job.source.shape
+        return min(n - self.job.center, d) - pairs.vectors.shape[1]
+
+    def _finish(self, pairs: Eigenpairs) -> Decomposition:
+        return self.job.finish(self.columns, *self._wanted(pairs), exact=self.arithmetic in EXACT)
 
 
-def refine(backend: Backend, data: Centred, pairs: Eigenpairs) -> Eigenpairs:
+def refine(
+    backend: Backend, data: Centred, scatter: Scatter, pairs: Eigenpairs, promise: Promise
+) -> Eigenpairs:
     """Recompute the small pairs of a full float64 eigendecomposition, in one pass.
 
     The data's scatter along those vectors is nearly diagonal, so its entries are accurate beside
     their own size. Where they span too wide a range for its eigenvalues, an SVD of its factor
     resolves σ down to the rounding of the data.
     """
-    xp = backend.xp
-    kept = int((pairs.values > REFINE_BELOW * pairs.values[0]).sum())
-    if kept == len(pairs.values):
+    xp, top = backend.xp, float(pairs.values[0]) or 1.0
+    errors = errors_along(backend, scatter, pairs.vectors, pairs.values, top)
+    least = top * (REFINE_BELOW if promise.dtype == FLOAT64 else REFINE_FLOAT32_BELOW)
+    sound = (pairs.values > least) & (errors.variance <= tolerances(promise, pairs.values / top)[0])
+    if sound.all():
         return pairs
+    kept = int(sound.argmin())
     small = xp.ascontiguousarray(pairs.vectors[:, kept:])
-
-    def projected_scatter(block: Array, _: slice) -> Array:
-        scores = block @ small
-        return xp.dot(scores.T, scores)  # unlike `@`, it lets other threads run meanwhile
-
-    scatter = backend.fold(data, projected_scatter, FLOAT64)
-    with backend.dense_work(len(scatter)):
-        values, rotation = backend.eigh(scatter)
+    if backend.exact_arithmetic(data, small.shape[1]) == "float64":
+        inner = backend.fold(data, lambda block, _: chained_gram(xp, block @ small), FLOAT64)
+    else:
+        # Each entry is taken from the product with the smaller of its two vectors.
+        inner = xp.triu(small.T @ backend.normal_product(data, small))
+        inner = inner + xp.triu(inner, 1).T
+    with backend.dense_work(len(inner)):
+        values, rotation = backend.eigh(inner)
         values = np.maximum(values, 0)
-        allowed = DOUBLE.variance_error(values[-1:], pairs.values[0])[0]
-        if 4 * EIGH_ERROR * values[0] > allowed:
-            values, rotation = factor_eigenpairs(backend, scatter_factor(backend, scatter))
+        if 4 * EIGH_ERROR * values[0] > promise.variance_error(values, top).min():
+            values, rotation = factor_eigenpairs(backend, scatter_factor(backend, inner))
         vectors = xp.concatenate([pairs.vectors[:, :kept], small @ rotation], axis=1)
     # Rounding may swap the two values at the seam; they are then equal within the promise.
     return Eigenpairs(np.minimum.accumulate(np.concatenate([pairs.values[:kept], values])), vectors)
@@ -93,4 +184,4 @@ def _wanted(job: Job, pairs: Eigenpairs, trace: float) -> tuple[Eigenpairs, floa
         count = min(count, count_for_fraction(values, trace, job.selection))
     complete = len(values) == len(pairs.vectors)
     tail = values[count:].sum() if complete else trace - values[:count].sum()
-    return Eigenpairs(values, pairs.vectors[:, :count]), float(tail)
+    return replace(pairs, vectors=pairs.vectors[:, :count]), float(tail)

@@ -13,13 +13,22 @@ from gpupca.linalg.centring import (
     total_weight,
 )
 from gpupca.pca.job import Job
+from gpupca.sources.centred import Centred
 
 
 def form_gram(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None:
     """BBᵀ, or None if it is out of the arithmetic's range."""
     columns = job.columns()
     job.note(arithmetic)
-    scatter = job.backend.scatter(columns.data.T, arithmetic)
+    if arithmetic == "int8" and columns.data.origin is not None:
+        # About a whole origin the products are exact. The rest of the mean comes off afterwards.
+        scatter = job.backend.scatter(Centred(job.source, np.rint(columns.mean)).T, arithmetic)
+        matrix = scatter.matrix
+        means = matrix.mean(axis=1)
+        means -= means.mean() / 2
+        matrix -= means[:, None] + means
+    else:
+        scatter = job.backend.scatter(columns.data.T, arithmetic)
     if arithmetic != "float64" and _out_of_range(scatter.squares.sum(keepdims=True)):
         return None
     return columns, replace(scatter, sums=np.zeros_like(scatter.squares))
@@ -34,6 +43,8 @@ def form_covariance(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None
         # An origin in the working type comes off exactly, in one subtraction.
         data = replace(data, origin=data.origin.astype(job.promise.dtype).astype(FLOAT64))
     for _ in range(2):
+        if arithmetic == "int8" and data.origin is not None:
+            data = replace(data, origin=np.rint(data.origin))
         job.note(arithmetic)
         raw = backend.scatter(data, arithmetic)
         if arithmetic == "float64":

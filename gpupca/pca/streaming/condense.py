@@ -12,7 +12,8 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend, Scatter
 from gpupca.linalg.centring import check_range
 from gpupca.linalg.orthogonal import triangular_factor
-from gpupca.linalg.rounding import DEVIATIONS, NARROW_ORDER
+from gpupca.linalg.precision import NARROW_ORDER
+from gpupca.linalg.rounding import DEVIATIONS
 from gpupca.sources.base import working_dtype
 from gpupca.sources.centred import Centred
 

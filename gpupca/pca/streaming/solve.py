@@ -123,6 +123,6 @@ def _by_factor(
     source = backend.keep(DenseSource(rows))
     job = Job(backend, source, count, False, False, None, seed, Promise.of(summary.dtype))
     with backend.dense_work(min(rows.shape)):
-        found = solve_by_scatter(job, "float64")
+        found = solve_by_scatter(job)
     divisor = len(rows) - 1
     return found.components, found.variances * divisor, found.unexplained * divisor

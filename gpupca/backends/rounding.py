@@ -1,0 +1,63 @@
+"""A pass's report of its rounding, and products whose sums are short enough to report on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# The most terms that one sum of a scatter may hold, by the bytes of its type.
+CHAINS = {4: 256, 8: 1024}
+# Float64 adds up the chains, and takes one more step for about this many rows.
+ROWS_A_STEP = 1 << 14
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How far a computed scatter BᵀB may lie from the exact one.
+
+    Along a unit vector v with v·BᵀB·v = λ, the error is at most about `relative`·λ plus
+    Σ v²·`bias`, plus a random part with standard deviation 2·sqrt(λ·Σ v²·`grain`).
+    """
+
+    relative: float
+    bias: np.ndarray  # by column: accumulated rounding, and the summed variance of the dither
+    grain: np.ndarray  # by column: the largest variance that dithering gave one cell
+
+
+def float_rounding(
+    squares: np.ndarray, rows: int, dtype: np.dtype, chain: int | None = None
+) -> Rounding:
+    """The error of sums of up to `chain` products in `dtype`, whatever their order.
+
+    Each addition loses at most half an eps of the sum so far, and on columns with few distinct
+    values the losses all lean one way. The default chain is that of `chained_gram`.
+    """
+    info = np.finfo(dtype)
+    terms = min(rows, chain or CHAINS[info.dtype.itemsize]) + 4  # centring rounds each cell too
+    worst = (terms * float(info.eps) + rows / ROWS_A_STEP * 2.0**-52) / 2
+    bias = worst * squares * _twins(squares) + rows * float(info.tiny)
+    return Rounding(worst / 2, bias, np.zeros_like(squares))
+
+
+def _twins(squares: np.ndarray) -> np.ndarray:
+    """For each column, how many may round just as it does, so that their errors add up."""
+    digits = np.frexp(squares)[0]
+    ordered = np.sort(digits)
+    return ordered.searchsorted(digits, "right") - ordered.searchsorted(digits)
+
+
+def chained_gram(xp: Any, block: Any) -> Any:
+    """blockᵀ·block, with no sum longer than `float_rounding` allows, however BLAS orders it."""
+    (rows, width), chain = block.shape, CHAINS[block.itemsize]
+    whole = (rows - 1) // chain * chain
+    # Unlike `@`, `dot` lets other threads run while it makes a small result.
+    total = xp.dot(block[whole:].T, block[whole:]).astype(np.float64, copy=False)
+    step = chain * max(1, 2 * rows // width)  # so that the products are no larger than two blocks
+    for start in range(0, whole, step):
+        part = block[start : min(whole, start + step)]
+        if len(part) == chain:
+            total += xp.dot(part.T, part)
+        else:
+            stack = part.reshape(-1, chain, width)
+            total += xp.matmul(stack.transpose(0, 2, 1), stack).sum(axis=0, dtype=np.float64)
+    return total

@@ -1,0 +1,249 @@
+"""Mend the doubtful eigenpairs of a rounded scatter from the data, in one pass.
+
+Rounding turns the eigenvectors so little that the data's own scatter along the doubtful ones gives
+their variances. For most, float32 scores are precise enough. A direction that is all but null
+needs an exact product Bᵀ(Bv) instead, which also shows what the others leak into it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend, Scatter
+from gpupca.backends.rounding import CHAINS, chained_gram
+from gpupca.linalg.eigenpairs import Eigenpairs
+from gpupca.linalg.promise import Promise
+from gpupca.linalg.rounding import (
+    DEVIATIONS,
+    EIGH_ERROR,
+    TAIL_RTOL,
+    Errors,
+    errors_along,
+    tail_is_doubtful,
+    tolerances,
+)
+from gpupca.sources.centred import Centred
+
+# Pairs that use this much of their tolerance are mended too, so the others can bear the coupling.
+NEARLY = 0.8
+# A pair joins the mended ones if its value is this close to one, and their coupling could take
+# this much of a tolerance.
+CLOSE = 0.1
+# The most that a vector is turned towards one other, and that all are turned in all. Up to here
+# the series of the rotation is orthogonal to 1e-6.
+STEEPEST_TURN, WHOLE_TURN = 1e-2, 4e-2
+# The mean comes from short float32 sums, and is within this many standard deviations.
+MEAN_ERROR = 7e-8
+
+
+@dataclass(frozen=True)
+class Mended:
+    pairs: Eigenpairs
+    error: np.ndarray  # of each variance, as a ratio to the largest
+    bias: np.ndarray  # the part of it that may lean one way
+    sound: np.ndarray  # whether each pair keeps the promise
+
+    def holds(self, count: int, rest: int, promise: Promise) -> bool:
+        """Whether the first `count` pairs do, and the sum of the `rest` after them."""
+        ratios = self.pairs.values / self.pairs.values[0]
+        tail = float(self.bias[count:].sum()), float(ratios[count:].sum())
+        sound = self.sound[_contenders(ratios, self.error, count)].all()
+        return bool(sound) and not tail_is_doubtful(*tail, rest, promise)
+
+
+class Mending:
+    """What to measure again so that the first `count` of all the `pairs` hold, and the cost."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        data: Centred,
+        scatter: Scatter,
+        pairs: Eigenpairs,
+        promise: Promise,
+        count: int,
+    ) -> None:
+        self.backend, self.data, self.scatter, self.promise = backend, data, scatter, promise
+        self.pairs, self.top = pairs, float(pairs.values[0])
+        ratios = pairs.values / self.top
+        errors = self._errors(pairs.vectors, pairs.values)
+        allowed, residual = tolerances(promise, ratios)
+        wanted = _contenders(ratios, errors.variance, count)
+        crooked = wanted & (errors.residual > NEARLY * residual)
+        doubt = crooked | wanted & (errors.variance > NEARLY * allowed)
+        tail = float(errors.bias[count:].sum()), float(ratios[count:].sum())
+        if tail_is_doubtful(*tail, len(ratios) - count, promise):
+            doubt[count:] |= errors.bias[count:] > NEARLY * TAIL_RTOL * ratios[count:]
+        allowed = np.where(wanted, allowed, np.maximum(allowed, NEARLY * TAIL_RTOL * ratios))
+
+        shift, joining = self._coupling(ratios, errors, doubt, ~doubt, allowed)
+        while joining.any():
+            doubt |= joining
+            shift, joining = self._coupling(ratios, errors, doubt, ~doubt, allowed)
+        least = np.maximum(ratios - errors.variance, 0)
+        too_fine = self._score_error(least, errors) + shift > NEARLY * allowed
+        exact = crooked | doubt & (too_fine | (least == 0))
+        if self._seconds(doubt & False, doubt) < self._seconds(doubt & ~exact, exact):
+            exact = doubt
+        self.rough, self.exact = doubt & ~exact, exact
+
+    @cached_property
+    def seconds(self) -> float:
+        return self._seconds(self.rough, self.exact)
+
+    @property
+    def arithmetics(self) -> list[str]:
+        """Those of the pass. There are none if no pair is in doubt after all."""
+        names = ["float32"] if self.rough.any() else []
+        if self.exact.any():
+            count = int(self.exact.sum())
+            names.append("float64" if names else self.backend.exact_arithmetic(self.data, count))
+        return names
+
+    def _seconds(self, rough: np.ndarray, exact: np.ndarray) -> float:
+        (long, order), rates = self.data.shape, self.backend.hardware().rates
+        scores, products = int(rough.sum()), int(exact.sum())
+        name = "float64" if scores else self.backend.exact_arithmetic(self.data, products)
+        row = scores * (order + scores / 2) / rates["float32"] + 2 * products * order / rates[name]
+        return long * row
+
+    def run(self) -> Mended | None:
+        """None if the rounded vectors prove to be too far off."""
+        backend, rough, exact = self.backend, self.rough, self.exact
+        values, vectors = self.pairs.values.copy(), self.pairs.vectors.copy()
+        inner, products = self._measure(self._columns(rough), self._columns(exact))
+        if inner is not None:
+            values[rough], rotation = _eigh(backend, inner)
+            vectors[:, self._indices(rough)] = self._columns(rough) @ rotation
+
+        ratios, errors = values / self.top, self._errors(vectors, values)
+        error = np.where(rough, self._score_error(ratios, errors), errors.variance)
+        bias, residual = np.where(rough, error, errors.bias), errors.residual
+        error += self._coupling(ratios, errors, rough, ~rough & ~exact)[0]
+        if products is not None:
+            turned = self._turn(values, vectors, products)
+            if turned is None:
+                return None
+            own, residual[exact], shift = turned
+            error[exact] = bias[exact] = own + MEAN_ERROR**2 * errors.squares[exact]
+            error += shift
+
+        values = np.maximum(values, 0)
+        allowed = tolerances(self.promise, values / self.top)
+        sound, order = (error <= allowed[0]) & (residual <= allowed[1]), np.argsort(-values)
+        pairs = Eigenpairs(values[order], vectors[:, backend.asarray(order)])
+        return Mended(pairs, error[order], bias[order], sound[order])
+
+    def _indices(self, mask: np.ndarray) -> Array:
+        return self.backend.asarray(np.flatnonzero(mask))
+
+    def _columns(self, mask: np.ndarray) -> Array:
+        return self.backend.xp.ascontiguousarray(self.pairs.vectors[:, self._indices(mask)])
+
+    def _errors(self, vectors: Array, values: np.ndarray) -> Errors:
+        spectrum = np.sort(values)[::-1]
+        return errors_along(self.backend, self.scatter, vectors, values, self.top, spectrum)
+
+    def _measure(self, rough: Array, exact: Array) -> tuple[Array | None, Array | None]:
+        """The scatter along the `rough` vectors, and the whole scatter times the `exact` ones."""
+        backend, count = self.backend, rough.shape[1]
+        if not count:
+            return None, backend.normal_product(self.data, exact) if exact.shape[1] else None
+        xp, rough = backend.xp, rough.astype(FLOAT32)
+
+        def measure(block: Array, _: slice) -> tuple[Array, ...]:
+            inner = chained_gram(xp, block.astype(FLOAT32, copy=False) @ rough)
+            return (inner, block.T @ (block @ exact)) if exact.shape[1] else (inner,)
+
+        inner, *products = backend.fold(self.data, measure, FLOAT64 if exact.shape[1] else FLOAT32)
+        return inner, products[0] if products else None
+
+    def _score_error(self, ratios: np.ndarray, errors: Errors) -> np.ndarray:
+        """That of a variance from float32 scores, even if their errors follow the scores."""
+        eps, ratios = float(np.finfo(FLOAT32).eps), np.maximum(ratios, 0)
+        slip = (1 + np.sqrt(self.data.shape[1]) / 4) * eps * np.sqrt(errors.squares)
+        return CHAINS[4] * eps / 2 * ratios + slip * (2 * np.sqrt(ratios) + slip)
+
+    def _coupling(
+        self,
+        ratios: np.ndarray,
+        errors: Errors,
+        mended: np.ndarray,
+        kept: np.ndarray,
+        allowed: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How far the errors between `mended` and `kept` pairs, which scores leave unknown, may
+        shift each value; and the kept pairs that lie too close to a mended one to stay apart."""
+        shift, joining = np.zeros(len(ratios)), np.zeros(len(ratios), bool)
+        if not (mended.any() and kept.any()):
+            return shift, joining
+        backend, xp = self.backend, self.backend.xp
+        limits = np.zeros(len(ratios)) if allowed is None else allowed
+        table = np.stack([ratios, errors.size, errors.bias, errors.grain, limits])
+        value, size, bias, grain, limit = zip(
+            backend.asarray(table[:, kept, None]),
+            backend.asarray(table[:, None, mended]),
+            strict=True,
+        )
+        gap, noise = xp.abs(value[0] - value[1]), size[0] * grain[1] + grain[0] * size[1]
+        # Every pair adds its usual part, and one may add its worst.
+        usual = _shift(xp, noise, gap)
+        worst = _shift(xp, bias[0] * bias[1] + DEVIATIONS**2 * noise, gap)
+        for axis, mask in enumerate((mended, kept)):
+            shift[mask] = backend.to_host(usual.sum(axis=axis) + worst.max(axis=axis))
+        if allowed is not None:
+            close = (gap < CLOSE * value[1]) & (worst > CLOSE * xp.minimum(*limit))
+            joining[kept] = backend.to_host(close.any(axis=1))
+        return shift, joining
+
+    def _turn(
+        self, values: np.ndarray, vectors: Array, products: Array
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """Turn the exact vectors out of the others, in place, by perturbation theory.
+
+        Returns their errors in variance and in residual, and a shift of every value for the
+        couplings that were too strong to take out.
+        """
+        backend, exact, basis = self.backend, self.exact, self._columns(self.exact)
+        small, rotation = _eigh(backend, basis.T @ products)
+        basis, products = basis @ rotation, products @ rotation
+        coupling = backend.to_host(vectors.T @ products) * ~exact[:, None]
+        gap = values[:, None] - small
+        weak = np.abs(coupling) < STEEPEST_TURN * np.abs(gap)
+        turn = np.divide(coupling, gap, out=np.zeros_like(gap), where=weak)
+        if np.linalg.norm(turn) > WHOLE_TURN:
+            return None
+
+        # The scatter along the turned vectors, which are longer by half of turnᵀ·turn.
+        inner = np.diag(small) + turn.T @ (turn * gap - 2 * coupling)
+        values += (coupling * turn).sum(axis=1)
+        values[exact], rotation = _eigh(backend, backend.asarray(inner))
+        mix, on_backend = backend.to_host(rotation), backend.asarray(turn)
+        leak = vectors @ on_backend
+        vectors += (basis - leak / 2) @ on_backend.T
+        basis = basis - leak - basis @ backend.asarray(turn.T @ turn / 2)
+        vectors[:, self._indices(exact)] = basis @ rotation
+
+        # What is left of the rounding lies along the part that was turned in.
+        sizes = np.maximum(values, 0) @ (turn @ mix) ** 2
+        left = errors_along(backend, self.scatter, leak @ rotation, sizes, self.top)
+        strong = np.square((coupling * ~weak) @ mix / self.top)
+        shifts = _shift(np, strong, np.abs(values[:, None] - values[exact]) / self.top)
+        own = left.variance + shifts.sum(axis=0) + EIGH_ERROR * max(small[0], 0) / self.top
+        return own, left.residual + np.sqrt(strong.sum(axis=0)), shifts.sum(axis=1)
+
+
+def _shift(xp: Array, square: Array, gap: Array) -> Array:
+    """The most that two eigenvalues `gap` apart move, under a coupling with this `square`."""
+    return square / xp.maximum(xp.maximum(gap, xp.sqrt(square)), 1e-300)
+
+
+def _contenders(ratios: np.ndarray, errors: np.ndarray, count: int) -> np.ndarray:
+    """The values that may be among the `count` largest."""
+    return ratios + errors >= np.sort(ratios - errors)[-count]
+
+
+def _eigh(backend: Backend, matrix: Array) -> tuple[np.ndarray, Array]:
+    with backend.dense_work(len(matrix)):
+        return backend.eigh((matrix + matrix.T) / 2)

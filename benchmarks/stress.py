@@ -21,6 +21,7 @@ import numpy as np
 import gpupca
 from gpupca.backends.cpu import machine
 from gpupca.linalg import precision
+from gpupca.linalg.mending import Mending
 
 Rng = np.random.Generator
 
@@ -143,7 +144,12 @@ class Case:
 
 @contextmanager
 def reduced_on_small_inputs() -> Iterator[None]:
-    with patch.object(precision, "NEGLIGIBLE_WORK", 0), patch.object(machine, "COMPILED_CELLS", 0):
+    """Take the paths of large inputs, and mend even where a redo would be cheaper."""
+    with (
+        patch.object(precision, "NEGLIGIBLE_WORK", 0),
+        patch.object(machine, "COMPILED_CELLS", 0),
+        patch.object(Mending, "seconds", 0.0),
+    ):
         machine._describe.cache_clear()
         yield
     machine._describe.cache_clear()

@@ -19,6 +19,7 @@ from gpupca.linalg.rounding import (
     EIGH_ERROR,
     TAIL_RTOL,
     Errors,
+    crowding,
     errors_along,
     tail_is_doubtful,
     tolerances,
@@ -163,7 +164,9 @@ class Mending:
         """That of a variance from float32 scores, even if their errors follow the scores."""
         eps, ratios = float(np.finfo(FLOAT32).eps), np.maximum(ratios, 0)
         slip = (1 + np.sqrt(self.data.shape[1]) / 4) * eps * np.sqrt(errors.squares)
-        return CHAINS[4] * eps / 2 * ratios + slip * (2 * np.sqrt(ratios) + slip)
+        each = slip * np.sqrt(ratios)
+        crowd = crowding(ratios, each, np.sort(ratios)[::-1], len(ratios))
+        return CHAINS[4] * eps / 2 * ratios + (1 + np.sqrt(crowd)) * each + slip**2
 
     def _coupling(
         self,

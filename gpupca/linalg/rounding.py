@@ -8,11 +8,12 @@ from gpupca.backends.base import Array, Backend, Scatter
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.promise import MARGIN, Promise
 
+NARROW_ORDER = 8
 EIGH_ERROR = 2e-15  # of the largest eigenvalue
 # How many standard deviations out the random part of a lone eigenvalue's error is taken. The
 # deviation is itself a bound: that of cells which all lie midway between two steps.
 DEVIATIONS = 4.4
-# A variance's bound is no estimate, so it may use nearly all of the tolerance.
+# These are bounds and not estimates, so they may use nearly all of a tolerance.
 ROOM = 0.95
 # The variance left out is no part of the promise, but the likelihood needs two digits of it.
 TAIL_RTOL = 1e-2
@@ -49,16 +50,19 @@ def errors_along(
     size = ratios + backend.to_host(backend.asarray(scatter.sums) @ vectors) ** 2 / top
     bias = bias + rounding.relative * size
     noise = 2 * np.sqrt(size * grain)
-    crowd = 1 if spectrum is None else _crowd(ratios, noise, spectrum / top, len(vectors))
+    crowd = 1 if spectrum is None else crowding(ratios, noise, spectrum / top, len(vectors))
     # Within a cluster the noise mixes the pairs, and adds up as the root of their number.
     variance = bias + (DEVIATIONS + np.sqrt(2 * crowd) - np.sqrt(2)) * noise
 
-    most_bias = rounding.relative * (top + scatter.sums @ scatter.sums) + rounding.bias.max()
+    # The residual gathers noise from every direction, and its worst from the largest.
+    largest = 1 + scatter.sums @ scatter.sums / top
     residual = np.sqrt((scatter.squares.sum() * grain + size * rounding.grain.sum()) / top)
-    return Errors(size, squares, bias, grain, variance, residual + np.sqrt(bias * most_bias / top))
+    residual += (DEVIATIONS - 1) * np.sqrt(largest * grain + size * rounding.grain.max() / top)
+    residual += np.sqrt(bias * (rounding.relative * largest + rounding.bias.max() / top))
+    return Errors(size, squares, bias, grain, variance, residual)
 
 
-def _crowd(ratios: np.ndarray, noise: np.ndarray, spectrum: np.ndarray, order: int) -> np.ndarray:
+def crowding(ratios: np.ndarray, noise: np.ndarray, spectrum: np.ndarray, order: int) -> np.ndarray:
     """How many eigenvalues lie within the noise of each of `ratios`, itself included."""
     ascending, reach = spectrum[::-1], 2 * DEVIATIONS * noise
     crowd = ascending.searchsorted(ratios + reach) - ascending.searchsorted(ratios - reach)
@@ -69,10 +73,13 @@ def _crowd(ratios: np.ndarray, noise: np.ndarray, spectrum: np.ndarray, order: i
     return np.maximum(crowd, 1)
 
 
-def tolerances(promise: Promise, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What rounding may take of each variance and residual, beside the eigensolver's own."""
-    variance = ROOM * promise.variance_error(ratios, 1.0) - EIGH_ERROR
-    return variance, MARGIN * promise.residual(ratios, 1.0)
+def tolerances(
+    promise: Promise, ratios: np.ndarray, searched: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """What rounding may take of each variance and residual, beside LAPACK's or a search's part."""
+    room = ROOM - MARGIN * searched
+    variance = room * promise.variance_error(ratios, 1.0) - EIGH_ERROR
+    return variance, room * promise.residual(ratios, 1.0)
 
 
 def doubtful(
@@ -88,9 +95,7 @@ def doubtful(
     if _clear_by_far(scatter, float(values[-1]), top, promise):
         return tail_is_doubtful(rounding.bias.sum() / top, tail / top, rest, promise)
     errors = errors_along(backend, scatter, vectors, values, top, pairs.values)
-    variance, residual = tolerances(promise, values / top)
-    if pairs.steps:
-        variance -= MARGIN * promise.variance_error(values / top, 1.0)  # the Krylov search's
+    variance, residual = tolerances(promise, values / top, searched=pairs.steps > 0)
     if (errors.variance > variance).any() or (errors.residual > residual).any():
         return True
     if count == len(vectors):

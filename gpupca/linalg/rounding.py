@@ -8,7 +8,6 @@ from gpupca.backends.base import Array, Backend, Scatter
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.promise import MARGIN, Promise
 
-NARROW_ORDER = 8
 EIGH_ERROR = 2e-15  # of the largest eigenvalue
 # How many standard deviations out the random part of a lone eigenvalue's error is taken. The
 # deviation is itself a bound: that of cells which all lie midway between two steps.

@@ -66,7 +66,7 @@ def _follow(
         return solve_by_svd(job)
     if route.solver != "krylov":
         with job.backend.dense_work(work.short):
-            return solve_by_scatter(job, route.arithmetic)
+            return solve_by_scatter(job)
     patience = math.inf if fallback is None else fallback.seconds / route.pass_seconds
     most = krylov_count_limit(work, hardware)
     found = solve_by_krylov(job, route.block, patience, most, route.arithmetic)

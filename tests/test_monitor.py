@@ -104,7 +104,7 @@ def test_false_alarms_are_near_alpha(noise):
         rates.append([np.mean(t2 > monitor.t2_limit_), np.mean(spe > monitor.spe_limit_)])
         drifts += [monitor.drift(draw(200, seed + i, noise)).drifted for i in range(2, 10)]
     np.testing.assert_allclose(np.mean(rates, axis=0), 0.05, atol=0.012)
-    assert 0 < np.mean(drifts) < 0.11
+    assert np.mean(drifts) < 0.07
 
 
 def test_a_long_memory_neither_raises_alarms_nor_hides_a_jump():

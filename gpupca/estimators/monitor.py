@@ -13,17 +13,15 @@ from gpupca.backends.choice import choose_backend
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice
+from gpupca.estimators.probabilistic_pca import ProbabilisticPCA
 from gpupca.estimators.trimmed_pca import TrimmedPCA
 from gpupca.linalg.distances import t2_and_spe
-from gpupca.progress import Stage
-from gpupca.sources.base import Source, working_dtype
-from gpupca.sources.views import RowSubset
+from gpupca.sources.base import Source
 from gpupca.variants.monitor import control
-from gpupca.variants.monitor.control import RowMeasure, Subspace
-from gpupca.variants.monitor.drift import Drift, Reference, measure_drift
-from gpupca.variants.monitor.limits import control_limits
-
-FOLDS = 10
+from gpupca.variants.monitor.control import RowMeasure
+from gpupca.variants.monitor.drift import FOLDS, Drift, measure_drift
+from gpupca.variants.monitor.fit import calibrate
+from gpupca.variants.monitor.subspace import Subspace
 
 
 class Statistics(NamedTuple):
@@ -77,26 +75,11 @@ class Monitor(Estimator):
                 )
             self.pca_ = self._clone().fit(X)
             self._subspace, self._alpha = _subspace_of(self.pca_), float(self.alpha)
-            backend = self._pass_backend(source)
-            # Folds are runs of rows: in a series, a row's neighbours would give it away.
-            folds = np.arange(n) * FOLDS // n
-            held_out, stage = [], Stage("limits", FOLDS)
-            for fold in range(FOLDS):
-                stage.reach(fold)
-                subspace = self._refit(RowSubset(source, folds != fold))
-                held_out.append(
-                    self._host_pairs(backend, RowSubset(source, folds == fold), subspace)
-                )
-            self.t2_limit_, self.spe_limit_ = control_limits(
-                self._subspace,
-                working_dtype(source.dtype),
-                np.concatenate(held_out),
-                self._host_pairs(backend, source, self._subspace),
-                self._alpha,
-            )
-            subspace = self._refit(RowSubset(source, folds % 2 == 0))
+            backend, total = self._pass_backend(source), self.pca_._model.total_variance
             with backend.activate():
-                self._reference = Reference.of(backend, RowSubset(source, folds % 2 == 1), subspace)
+                self.t2_limit_, self.spe_limit_, self._reference = calibrate(
+                    backend, source, self._subspace, total, self._refit, self._alpha
+                )
         return self
 
     def statistics(self, X: Any) -> Statistics:
@@ -147,6 +130,15 @@ class Monitor(Estimator):
                 f"The 'alpha' parameter must be a rate between 0 and 1, not {self.alpha!r}."
             )
 
+    def _upgrade(self, version: int) -> None:
+        super()._upgrade(version)
+        if version < 2 and "pca_" in vars(self):
+            self._subspace = _subspace_of(self.pca_)
+
+    @property
+    def _accepts_missing(self) -> bool:  # type: ignore[override]
+        return isinstance(self.pca, ProbabilisticPCA)
+
     @property
     def _setting(self) -> str:
         return self.pca.backend if self.backend == "auto" else self.backend
@@ -168,18 +160,9 @@ class Monitor(Estimator):
         pairs = self._measure_few(source, t2_and_spe)
         if pairs is None:
             with self._result(source, 2) as (backend, pairs):
-                self._fill_pairs(backend, source, self._subspace, pairs)
+                total, precision = self.pca_._model.total_variance, self.pca_._result_dtype(source)
+                control.measure_distances(backend, source, self._subspace, total, precision, pairs)
         return pairs
-
-    def _host_pairs(self, backend: Backend, source: Source, subspace: Subspace) -> np.ndarray:
-        with backend.activate():
-            return self._fill_pairs(backend, source, subspace, np.empty((source.shape[0], 2)))
-
-    def _fill_pairs(self, backend: Backend, source: Source, subspace: Subspace, out: Any) -> Any:
-        explained = float(subspace.deviations @ subspace.deviations)
-        usual_spe = max(self.pca_._model.total_variance - explained, 0.0)
-        precision = self.pca_._result_dtype(source)
-        return control.measure_distances(backend, source, subspace, usual_spe, precision, out)
 
     def _measure_few(self, source: Source, measure: RowMeasure) -> np.ndarray | None:
         """None where the usual pass must take over."""
@@ -197,4 +180,5 @@ class Monitor(Estimator):
 
 def _subspace_of(pca: LinearProjection) -> Subspace:
     components, variances, _ = pca._model.gaussian(pca.components_, pca.explained_variance_)
-    return Subspace.of(pca.mean_, pca.scale_, components, variances)
+    noise = pca._noise if isinstance(pca, ProbabilisticPCA) else None
+    return Subspace.of(pca.mean_, pca.scale_, components, variances, noise)

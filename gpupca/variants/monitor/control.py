@@ -1,48 +1,20 @@
 """Hotelling's T² and the squared prediction error (SPE) of rows, and each feature's part."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array, Backend
 from gpupca.linalg.centring import refuse_non_finite
-from gpupca.linalg.distances import Distances
+from gpupca.linalg.distances import Distances, t2_and_spe
 from gpupca.sources.base import Source
-from gpupca.sources.centred import Centred
-from gpupca.storage.classes import stored
+from gpupca.variants.monitor.gaps import complete_row_gain, posterior_of
+from gpupca.variants.monitor.subspace import Subspace
+from gpupca.variants.probabilistic.posterior import refuse_infinite
 
 # Gets the namespace, centred and scaled rows (scratch space), the axes and their deviations.
 RowMeasure = Callable[[Any, Array, Array, Array], Array]
-
-
-@stored("Subspace")
-@dataclass(frozen=True)
-class Subspace:
-    """A fitted model's centring, scaling and live axes, in float64 on the host."""
-
-    mean: np.ndarray
-    factor: np.ndarray | None
-    axes: np.ndarray  # orthonormal columns
-    deviations: np.ndarray
-
-    @staticmethod
-    def of(
-        mean: np.ndarray, scale: np.ndarray | None, components: np.ndarray, variances: np.ndarray
-    ) -> "Subspace":
-        # Components stored in float32 are too far from orthonormal to leave a clean residual.
-        axes = np.linalg.qr(components.T.astype(np.float64))[0]
-        return Subspace(mean, None if scale is None else 1 / scale, axes, np.sqrt(variances))
-
-    def centre(self, source: Source) -> Centred:
-        return Centred(source, self.mean, factor=self.factor)
-
-    def rounding(self, dtype: np.dtype) -> float:
-        """The squared distance from the subspace that rounding a row to `dtype` can explain."""
-        mean = self.mean if self.factor is None else self.mean * self.factor
-        size = mean @ mean + self.deviations @ self.deviations
-        return float((4 * float(np.finfo(dtype).eps)) ** 2 * size)
 
 
 def spe_terms(xp: Any, rows: Array, axes: Array, deviations: Array) -> Array:
@@ -60,12 +32,22 @@ def measure_rows(
 ) -> Any:
     """Fill `out` with `measure` of every row, in one pass, and return it."""
     axes, deviations = backend.asarray(subspace.axes), backend.asarray(subspace.deviations)
+    xp = backend.xp
+    posterior = None if subspace.noise is None else posterior_of(backend, subspace)
 
     def of_block(block: Array, _: slice) -> Array:
-        return measure(backend.xp, block, axes, deviations)
+        if posterior is None:
+            return measure(xp, block, axes, deviations)
+        observed = posterior.complete(block).cells
+        result = measure(xp, block, axes, deviations)
+        if measure in (spe_terms, t2_and_spe):
+            spe = result if measure is spe_terms else result[:, 1:]
+            spe *= complete_row_gain(xp, spe.sum(axis=1), observed, subspace)[:, None]
+        return result
 
-    if not backend.map(subspace.centre(source), of_block, FLOAT64, out):
-        _refuse(backend, source)
+    most = None if posterior is None else posterior.max_rows
+    if not backend.map(subspace.centre(source), of_block, FLOAT64, out, max_rows=most):
+        _refuse(backend, source, subspace)
     return out
 
 
@@ -73,19 +55,22 @@ def measure_distances(
     backend: Backend,
     source: Source,
     subspace: Subspace,
-    usual_spe: float,
+    total_variance: float,
     precision: np.dtype,
     out: Any,
 ) -> Any:
     """Fill the two columns of `out` with every row's T² and SPE, and return it."""
+    if subspace.noise is not None:
+        return measure_rows(backend, source, subspace, t2_and_spe, out)
+    usual_spe = max(total_variance - subspace.variance, 0.0)
     distances = Distances(subspace.axes, subspace.deviations, usual_spe, precision)
     if not distances.fill(backend, subspace.centre(source), lambda pairs: pairs, out):
-        _refuse(backend, source)
+        _refuse(backend, source, subspace)
     return out
 
 
-def _refuse(backend: Backend, source: Source) -> NoReturn:
-    refuse_non_finite(backend, source)
+def _refuse(backend: Backend, source: Source, subspace: Subspace) -> NoReturn:
+    (refuse_non_finite if subspace.noise is None else refuse_infinite)(backend, source)
     raise ValueError("X has values whose squares overflow float64. Rescale or remove them.")
 
 

@@ -14,67 +14,108 @@ from gpupca.linalg.scatter_operator import ScatterOperator
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.views import RowSubset
 from gpupca.storage.classes import stored
-from gpupca.variants.monitor.control import Subspace, measure_rows
-from gpupca.variants.monitor.permutation import two_sample_p_values
+from gpupca.variants.monitor.comparison import Runs, compare
+from gpupca.variants.monitor.control import measure_rows
+from gpupca.variants.monitor.gaps import with_gaps_drawn
+from gpupca.variants.monitor.subspace import Subspace
 
-TESTED_ROWS = 8192
-RUNS = 8  # of neighbouring rows, where only some rows are tested
+FOLDS = 10  # runs of the training rows
+TESTED_ROWS = 8192  # of a window, and of the held-out rows
+RUNS = 8  # of neighbouring rows, where only some of a window's are tested
 RESIDUAL_DIRECTIONS = 64
 LARGEST_FORMED_SCATTER = 2048
 
 
 @dataclass(frozen=True)
 class Drift:
-    """The verdict on a window, and the size of each change."""
+    """What `Monitor.drift` returns: the verdict on a window, and the size of each change.
+
+    Attributes
+    ----------
+    drifted : bool
+        Whether any p-value is at most `alpha` / 3.
+    p_values : dict of str to float
+        For "mean", "axes" and "variance". A large change of one kind also shows in the others.
+    mean_shift : float
+        How far the mean moved, in the model's scaled units, over the root of the total variance.
+    principal_angles : ndarray of shape (n_components,)
+        Radians between the fitted components and the window's own, largest first.
+    explained_now, explained_at_fit : float
+        The proportion of the window's and the training data's variance along the components.
+    inconclusive : bool
+        The window differs by more than the training data did, but that data is too short to show
+        how far normal windows go. `drifted` is then False. Fit on more, or test shorter windows.
+    """
 
     drifted: bool
-    p_values: dict[str, float]  # of "mean", "axes" and "variance"
-    mean_shift: float  # in the model's scaled units, over the root of the total variance
-    principal_angles: np.ndarray  # radians between the fitted and the window's axes, descending
-    explained_now: float  # the share of the window's variance along the fitted axes
+    p_values: dict[str, float]
+    mean_shift: float
+    principal_angles: np.ndarray
+    explained_now: float
     explained_at_fit: float
+    inconclusive: bool
 
 
 @stored("DriftReference")
 @dataclass(frozen=True)
 class Reference:
-    """Normal rows in the coordinates of a model that was fitted without them.
+    """Normal rows in the coordinates of a model that was fitted to the even folds alone.
 
-    A model explains its own training rows too well, so new rows would always look different.
+    A model explains its own training rows too well, so windows are compared with the odd folds.
+    The even ones help to show how the data wanders.
     """
 
     subspace: Subspace
     directions: np.ndarray  # random orthonormal columns, orthogonal to the subspace
-    rows: np.ndarray
+    rows: np.ndarray  # a run of each odd fold
     dtype: np.dtype
+    seen_rows: np.ndarray | None = None  # a run of each even fold; format 1 kept none
+    fold_rows: int = 0
 
     @staticmethod
-    def of(backend: Backend, held_out: Source, subspace: Subspace) -> "Reference":
-        d, count = subspace.axes.shape
+    def of(backend: Backend, source: Source, subspace: Subspace, model: Subspace) -> "Reference":
+        """`subspace` is that of the even folds, and `model` that of all the rows."""
+        n, (d, count) = source.shape[0], subspace.axes.shape
         directions = np.random.default_rng(0).normal(size=(d, min(d - count, RESIDUAL_DIRECTIONS)))
         if directions.size:
             on_backend = backend.asarray(directions), backend.asarray(subspace.axes)
             directions = backend.to_host(orthonormalise(backend, *on_backend))
-        rows = _coordinates(backend, held_out, subspace, directions)
-        return Reference(subspace, directions, rows, working_dtype(held_out.dtype))
+        run = min(n, 2 * TESTED_ROWS) // FOLDS
+        picked = -(-n * np.arange(FOLDS) // FOLDS)[:, None] + np.arange(run)
+        runs = with_gaps_drawn(backend, RowSubset(source, picked.ravel()), model)
+        rows = _coordinates(backend, runs, subspace, directions).reshape(FOLDS, run, -1)
+        seen, held_out = np.concatenate(rows[::2]), np.concatenate(rows[1::2])
+        dtype = working_dtype(source.dtype)
+        return Reference(subspace, directions, held_out, dtype, seen, n // FOLDS)
 
-    def p_values(self, backend: Backend, window: Source, level: float) -> dict[str, float]:
+    def _runs(self) -> Runs:
+        parts = [rows for rows in (self.rows, self.seen_rows) if rows is not None]
+        run = len(self.rows) // (FOLDS // 2)
+        rows = np.concatenate([part[: run * FOLDS // 2] for part in parts])
+        folds = np.r_[1:FOLDS:2, 0:FOLDS:2][: len(rows) // run]
+        starts = folds * max(run, self.fold_rows)
+        return Runs(rows.reshape(len(folds), run, -1), starts, folds % 2 == 1)
+
+    def test(
+        self, backend: Backend, window: Source, dtype: np.dtype, level: float
+    ) -> tuple[dict[str, float], bool]:
+        """The p-values of a window stored as `dtype`, and whether training is too short to tell."""
+        n, count = window.shape[0], self.subspace.axes.shape[1]
+        times = np.arange(min(n, TESTED_ROWS))
+        if n > TESTED_ROWS:
+            run = TESTED_ROWS // RUNS
+            times = np.linspace(0, n - run, RUNS, dtype=np.int64).repeat(run) + times % run
+            window = RowSubset(window, times)
         rows = _coordinates(backend, window, self.subspace, self.directions)
-        rounding = max(map(self.subspace.rounding, (self.dtype, working_dtype(window.dtype))))
-        count = self.subspace.axes.shape[1]
+        rounding = max(map(self.subspace.rounding, (self.dtype, working_dtype(dtype))))
         with backend.dense_work(RESIDUAL_DIRECTIONS):
-            return two_sample_p_values(self.rows, rows, count, rounding, level)
+            return compare(self._runs(), rows, times, count, rounding, level)
 
 
 def _coordinates(
     backend: Backend, source: Source, subspace: Subspace, directions: np.ndarray
 ) -> np.ndarray:
     """The scores, the residual along `directions` and the residual's length, on the host."""
-    n = source.shape[0]
-    if n > TESTED_ROWS:
-        run = TESTED_ROWS // RUNS
-        starts = np.linspace(0, n - run, RUNS, dtype=np.int64)
-        source = RowSubset(source, (starts[:, None] + np.arange(run)).ravel())
     on_backend = backend.asarray(directions)
 
     def reduced(xp: Any, rows: Array, axes: Array, _: Array) -> Array:
@@ -82,7 +123,7 @@ def _coordinates(
         return xp.concatenate([scores, rows @ on_backend, xp.sqrt(squares)[:, None]], axis=1)
 
     out = np.empty((source.shape[0], subspace.axes.shape[1] + directions.shape[1] + 1))
-    return measure_rows(backend, source, subspace, reduced, out)
+    return measure_rows(backend, source, replace(subspace, noise=None), reduced, out)
 
 
 def measure_drift(
@@ -94,6 +135,7 @@ def measure_drift(
     alpha: float,
 ) -> Drift:
     (n, d), count = window.shape, subspace.axes.shape[1]
+    dtype, window = window.dtype, with_gaps_drawn(backend, window, subspace)
     factor = np.ones(d) if subspace.factor is None else subspace.factor
     columns = measure_columns(backend, window, center=bool(subspace.mean.any()))
     data = replace(columns.data, factor=subspace.factor)
@@ -106,13 +148,15 @@ def measure_drift(
         angles = subspace_angles(subspace.axes, scatter.leading(count)[1].T)
     shift = np.linalg.norm((columns.mean - subspace.mean) * factor)
     level = alpha / 3  # the three tests share the false alarms
-    p_values = reference.p_values(backend, window, level)
+    p_values, too_short = reference.test(backend, window, dtype, level)
+    drifted = min(p_values.values()) <= level
     total_variance = total_variance or 1.0
     return Drift(
-        drifted=min(p_values.values()) <= level,
+        drifted=drifted,
         p_values=p_values,
         mean_shift=float(shift / np.sqrt(total_variance)),
         principal_angles=angles,
         explained_now=explained,
-        explained_at_fit=float(subspace.deviations @ subspace.deviations / total_variance),
+        explained_at_fit=subspace.variance / total_variance,
+        inconclusive=too_short and not drifted,
     )

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.special import fdtri
 
-from gpupca.variants.monitor.control import Subspace
+from gpupca.variants.monitor.subspace import Subspace
 
 # A quantile is read off a sample that has this many values beyond it, and else extrapolated.
 TAIL_VALUES = 25
 # Axes fitted to noise overstate their variance, most of all on wide data. The F limit takes it on
-# trust, so it applies only if new rows show this share of it.
-REPRODUCED_SHARE = 0.8
+# trust, so it applies only if new rows show this proportion of it.
+REPRODUCED_RATIO = 0.8
 
 
 def gaussian_t2_limit(components: int, rows: int, alpha: float) -> float:
@@ -39,7 +39,7 @@ def control_limits(
     """The T² and SPE limits, from each training row's pair as a new row and as a fitted one."""
     n, count = len(held_out), subspace.axes.shape[1]
     t2 = sample_limit(held_out[:, 0], alpha)
-    if held_out[:, 0].mean() >= REPRODUCED_SHARE * count:
+    if held_out[:, 0].mean() >= REPRODUCED_RATIO * count:
         t2 = max(t2, gaussian_t2_limit(count, n, alpha))
     # The fitted rows and the floor decide only where the model leaves nothing but rounding.
     spe = sample_limit(held_out[:, 1], alpha), sample_limit(fitted[:, 1], alpha)

@@ -21,17 +21,14 @@ class IncompleteRows:
         assert data.origin is not None
         self._backend, self._data, self._mean = backend, data, backend.asarray(data.origin)
         self._scale = np.ones(len(data.origin)) if data.factor is None else 1 / data.factor
-        loadings = backend.asarray(components.T * np.sqrt(np.maximum(variances - noise, 0)))
-        # Only constant data has no noise. Its loadings are zero, so any value gives the mean.
-        self._posterior = Posterior(backend, loadings, noise or 1.0)
+        self._posterior = Posterior.of(backend, components.T, variances, noise)
 
     def project(self, axes: np.ndarray, out: Any) -> None:
         """The expected value of each row, times `axes`."""
         on_backend = self._backend.asarray(axes, FLOAT64)
 
         def scores(block: Array, _: slice) -> Array:
-            beliefs = self._posterior.infer(block)
-            block += (1 - beliefs.seen) * (beliefs.means.T @ self._posterior.loadings.T)
+            self._posterior.complete(block)
             return block @ on_backend
 
         self._map(self._data, scores, out)

@@ -46,10 +46,29 @@ class Posterior:
         room = backend.hardware().buffer_bytes // 128
         self.max_rows = max(room // (d + 2 * (k + 1) ** 2), 1)
 
+    @staticmethod
+    def of(backend: Backend, axes: np.ndarray, variances: np.ndarray, noise: float) -> "Posterior":
+        """For a fitted model, with orthonormal columns `axes`."""
+        loadings = backend.asarray(axes * np.sqrt(np.maximum(variances - noise, 0)))
+        # Only constant data has no noise. Its loadings are zero, so any value gives the mean.
+        return Posterior(backend, loadings, noise or 1.0)
+
+    def complete(self, block: Array) -> Beliefs:
+        """Set the missing cells of a centred block to their expected values."""
+        beliefs = self.infer(block)
+        block += (1 - beliefs.seen) * (beliefs.means.T @ self.loadings.T)
+        return beliefs
+
+    def draw(self, block: Array, normal: Array) -> Array:
+        """What the missing cells might hold, from a standard normal for each score and cell."""
+        beliefs, k = self.infer(block), self.loadings.shape[1]
+        scores = beliefs.means + self._backend.dots(normal.T[:k, None], beliefs.root[:k], 0)
+        return scores.T @ self.loadings.T + self._noise**0.5 * normal[:, k:]
+
     def infer(self, block: Array) -> Beliefs:
         """`block` is centred, with NaN in the missing cells. Those are set to 0."""
         xp, k, noise = self._backend.xp, self.loadings.shape[1], self._noise
-        seen = zero_missing(self._backend, block)
+        dots, seen = self._backend.dots, zero_missing(self._backend, block)
         packed = self._pairs @ seen.T
         # With M = RᵀR, Cholesky's steps turn [M, Wₒᵀxₒ, √noise·I] into R⁻ᵀ times it, row by row.
         table, pivots = xp.zeros((k + 1, 2 * k + 1, len(block))), xp.empty((k, len(block)))
@@ -58,13 +77,13 @@ class Posterior:
             line = table[j, j : j + k + 2]
             line[-1] = noise**0.5
             if j:
-                line -= xp.einsum("in,ijn->jn", table[:j, j], table[:j, j : j + k + 2])
+                line -= dots(table[:j, j, None], table[:j, j : j + k + 2], 0)
             pivots[j] = xp.maximum(line[0], 0) + noise
             line /= xp.sqrt(pivots[j])
         solved, root = table[:k, k], table[:, k + 1 :]
-        root[k] = xp.einsum("in,ijn->jn", solved, root[:k]) / noise**0.5
-        cells, squares = packed[-1], xp.einsum("ij,ij->i", block, block)
-        deviances = (squares - xp.einsum("in,in->n", solved, solved)) / noise
+        root[k] = dots(solved[:, None], root[:k], 0) / noise**0.5
+        cells, squares = packed[-1], dots(block, block, 1)
+        deviances = (squares - dots(solved, solved, 0)) / noise
         deviances += xp.log(pivots / noise).sum(axis=0) + cells * float(np.log(2 * np.pi * noise))
         return Beliefs(seen, cells, squares, root, -0.5 * deviances)
 
@@ -72,7 +91,7 @@ class Posterior:
         """The expected products of the pairs in (z, 1), in the order of `packing`."""
         xp, root, parts = self._backend.xp, beliefs.root, []
         for j in range(root.shape[1]):
-            parts += [xp.einsum("in,ijn->jn", root[j:, j], root[j:, j:]), root[-1:, j]]
+            parts += [self._backend.dots(root[j:, j, None], root[j:, j:], 0), root[-1:, j]]
         return xp.concatenate([*parts, xp.ones((1, root.shape[2]))])
 
 
@@ -97,7 +116,9 @@ def zero_missing(backend: Backend, block: Array) -> Array:
 
 def refuse_infinite(backend: Backend, source: Source) -> None:
     xp = backend.xp
-    counts = backend.fold(Centred(source), lambda block, _: xp.isinf(block).sum(axis=0), FLOAT64)
+    counts = backend.fold(
+        Centred(source), lambda block, _: xp.ones(len(block)) @ xp.isinf(block), FLOAT64
+    )
     infinite = backend.to_host(counts) > 0
     if infinite.any():
         raise ValueError(

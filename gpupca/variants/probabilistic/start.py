@@ -36,7 +36,7 @@ def measure_observed(backend: Backend, source: Source) -> Observed:
         seen = zero_missing(backend, block)
         rows, columns = xp.ones(len(block)), xp.ones(block.shape[1])
         used = (seen @ columns > 0).sum()
-        return rows @ seen, rows @ block, xp.einsum("ij,ij->j", block, block), used
+        return rows @ seen, rows @ block, rows @ xp.square(block, out=block), used
 
     sample = backend.to_host(source.read(source.sample_rows())).astype(np.float64)
     origin = np.nan_to_num(np.fmax.reduce(sample), posinf=0, neginf=0)
@@ -74,7 +74,7 @@ def first_axes(
         scatter, shared = backend.fold(data, products, FLOAT64)
         return leading_eigenpairs(backend, scatter / xp.maximum(shared, 1), count, SINGLE)
 
-    # Scaling each column up by its missing share leaves the covariances between columns unbiased.
+    # Scaling each column up for its missing cells leaves the covariances between columns unbiased.
     gains = backend.asarray(np.sqrt(observed.rows) / observed.counts)[:, None]
 
     def apply(vectors: Array) -> Array:

@@ -2,11 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench gpu-report clean
+.PHONY: demo docs test bench gpu-report clean
 
 # On a GPU machine, add a CUDA extra once: .venv/bin/pip install -e ".[cuda12]"
 demo: $(VENV)/has-plot
 	$(BIN)/python examples/demo.py
+
+docs: $(VENV)/has-docs
+	$(BIN)/python -m docs.site.build
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(PYTEST_ARGS)

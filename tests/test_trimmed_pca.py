@@ -116,3 +116,15 @@ def test_bad_input(options, cell, message):
 
 def test_estimator_checks():
     check_estimator(TrimmedPCA(1), on_skip=None)
+
+
+def test_the_two_limits_describe_the_mask():
+    X = np.random.default_rng(0).normal(size=(3000, 8)) * [5, 3, 1, 1, 1, 1, 1, 1]
+    X[:100, 0] += 40
+    X[100:200, 5] += 10
+    model = TrimmedPCA(2).fit(X)
+    far = model.score_distances_ > model.score_limit_
+    off = model.orthogonal_distances_ > model.orthogonal_limit_
+    assert far[:100].all()
+    assert off[100:200].all()
+    assert ((far | off) != model.outlier_mask_).sum() <= 6

@@ -1,55 +1,94 @@
 """PCA of data in which scattered cells are corrupt."""
 
 import warnings
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpupca.backends.base import Backend
-from gpupca.backends.cpu import CpuBackend
-from gpupca.backends.memory import require_memory
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
-from gpupca.linalg.plan import Plan
+from gpupca.linalg.row_job import RowJob
 from gpupca.sources.base import Source
-from gpupca.sources.centred import Centred
-from gpupca.variants.robust import pursuit
-from gpupca.variants.robust.scores import project_robustly
+from gpupca.variants.robust.fit import Pursuit, lost_lines
+from gpupca.variants.robust.plan import pursuit_seconds
+from gpupca.variants.robust.scores import RobustScores
+from gpupca.variants.robust.sound_cells import CUT_STDS
 
 
 class RobustPCA(LinearProjection):
     """Split X into a low-rank part, sparse corruption of any size, and small dense noise.
 
-    The rank is found, not given. `transform` ignores the corrupt cells of new rows.
+    The rank is found, not given. `transform` ignores the corrupt cells of new rows. `score` and
+    the exports, such as `to_sklearn`, take every cell at face value.
 
     Parameters
     ----------
-    alpha : float or None
-        The weight of the corruption's L1 norm against the nuclear norm. None means
-        1 / sqrt(max(X.shape)).
-    noise : float or None
-        The deviation of the dense noise, or None to estimate it. More noise means a lower rank.
-        0 gives plain principal component pursuit.
-    center : bool
+    alpha : float, default=None
+        The weight of the corruption's L1 norm against the nuclear norm. Larger values call fewer
+        cells corrupt. None means ``1 / sqrt(max(X.shape))``, and lets the fit try other starts.
+    noise : float, default=None
+        The standard deviation of the dense noise, in scaled units, or None to estimate it. More
+        noise means a lower rank. 0 gives plain principal component pursuit.
+    center : bool, default=True
         Whether the low-rank part has a mean of its own, which does not count towards the rank.
-    scale : bool
-        Whether to divide each column by its interquartile range first.
-    tol : float
+    scale : bool, default=False
+        Whether to divide each column by its interquartile range, or by its standard deviation
+        where that is zero. A quartile 100 times further from the median than the other counts as
+        corrupt, and mirrors the other.
+    tol : float, default=1e-7
         The precision wanted on data without noise, relative to the low-rank part.
-    max_iter, backend, progress, random_state
-        The limit on steps, and the rest as for `PCA`.
+    max_iter : int, default=500
+        The limit on steps. Reaching it gives a ``ConvergenceWarning``.
+    backend : {"auto", "cpu", "cuda"}, default="auto"
+        Where to compute. "auto" uses a GPU for data that lies on one, or where that is quicker.
+    progress : "auto" or bool, default="auto"
+        Whether to show a progress bar. "auto" shows one after two seconds.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the starting subspace and the cells that measure the noise. None is a fixed seed.
 
     Attributes
     ----------
-    low_rank_, sparse_ : arrays of X's shape
-        The two parts, in X's units. What is left of X is noise.
+    low_rank_ : ndarray of shape (n_samples, n_features_in_)
+        The clean matrix, mean included, in X's units.
+    sparse_ : ndarray of shape (n_samples, n_features_in_)
+        The corruption, exactly 0 in sound cells. ``X - low_rank_ - sparse_`` is the noise.
     n_components_ : int
-        The rank found. The other attributes of `PCA` describe `low_rank_`.
+        The rank found, which may be 0.
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        The principal axes of `low_rank_`. The other attributes of `PCA` describe it too.
+    explained_variance_ : ndarray of shape (n_components_,)
+        The variance of `low_rank_` along each axis.
     noise_variance_ : float
+        The variance of the dense noise, in scaled units.
     n_iter_ : int
+        The steps taken.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features, if X had column names that are all strings.
+    plan_ : Plan
+        The backend, solver and passes that the fit took, and why.
+
+    See Also
+    --------
+    TrimmedPCA : For data in which whole rows are wrong.
+    ProbabilisticPCA : For data in which the wrong cells are known, and set to NaN.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpupca import RobustPCA
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 50))
+    >>> X[3, 7] += 100
+    >>> model = RobustPCA().fit(X)
+    >>> model.n_components_, np.argwhere(model.sparse_).tolist()
+    (2, [[3, 7]])
     """
 
-    _row_state = (*LinearProjection._row_state, "_cut")
+    _shapes: ClassVar = {"low_rank_": "nd", "sparse_": "nd"}
 
     def __init__(
         self,
@@ -75,34 +114,50 @@ class RobustPCA(LinearProjection):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Split the rows of X into `low_rank_`, `sparse_` and noise.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows, in any container that `PCA` takes.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        RobustPCA
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpupca import RobustPCA
+        >>> X = np.full((20, 10), 5.0)
+        >>> X[2, 3] = -999
+        >>> RobustPCA().fit(X).low_rank_[2, 2:5].round(3)
+        array([5., 5., 5.])
+        """
         check_number("alpha", self.alpha, 1e-12, optional=True)
         check_number("noise", self.noise, 0, optional=True)
         check_number("tol", self.tol, 1e-14)
         check_number("max_iter", self.max_iter, 1, whole=True)
         for name in ("center", "scale"):
             check_choice(name, getattr(self, name), (True, False))
+        pursuit = Pursuit(
+            penalty=None if self.alpha is None else float(self.alpha),
+            noise=None if self.noise is None else float(self.noise),
+            center=bool(self.center),
+            scale=bool(self.scale),
+            tol=float(self.tol),
+            max_steps=self.max_iter,
+            seed=seed_from(self.random_state),
+        )
         with self._fitting(X) as source:
-            n, d = source.shape
-            check_enough_rows(n)
-            backend = self._backend(source, 100 * n * d * min(n, d, 50))
-            with backend.activate():
-                size = self._require_room(backend, source)
-                found = pursuit.separate(
-                    backend,
-                    backend.keep(source),
-                    penalty=None if self.alpha is None else float(self.alpha),
-                    noise=None if self.noise is None else float(self.noise),
-                    center=bool(self.center),
-                    scale=bool(self.scale),
-                    tol=float(self.tol),
-                    max_steps=self.max_iter,
-                    seed=seed_from(self.random_state),
-                )
+            check_enough_rows(source.shape[0])
+            found = self._run(source, pursuit_seconds, partial(pursuit.fit, source))
             self._adopt(found.decomposition)
-            self.low_rank_, self.sparse_ = found.low_rank, found.sparse
+            self.low_rank_, self.sparse_, self.plan_ = found.low_rank, found.sparse, found.plan
             self.noise_variance_, self._cut, self.n_iter_ = found.noise**2, found.cut, found.steps
-            reason = "principal component pursuit"
-            self.plan_ = Plan(backend.name, "pursuit", "float64", found.steps + 5, size, reason)
             if not found.converged:
                 warnings.warn(
                     f"RobustPCA stopped after max_iter={self.max_iter} steps without converging. "
@@ -115,7 +170,7 @@ class RobustPCA(LinearProjection):
         return self
 
     def _report_lost_lines(self) -> None:
-        rows, columns = pursuit.lost_lines(self.sparse_, self.n_components_, bool(self.center))
+        rows, columns = lost_lines(self.sparse_, self.n_components_, bool(self.center))
         for kind, lines, remedy in (
             ("row", rows, "TrimmedPCA suits data in which whole rows are wrong."),
             ("column", columns, "If the columns differ in units or noise, set scale=True."),
@@ -128,17 +183,16 @@ class RobustPCA(LinearProjection):
                     stacklevel=3,
                 )
 
-    def _require_room(self, backend: Backend, source: Source) -> int:
-        state, parts = pursuit.memory_needed(source)
-        remedy = "Fit a sample of the rows, and transform the rest."
-        on_host = parts + (state if isinstance(backend, CpuBackend) else 0)
-        require_memory(on_host, CpuBackend().hardware(), "RobustPCA", remedy)
-        require_memory(state, backend.hardware(), "RobustPCA", remedy)
-        return state + parts
+    def _complete_rebuilt(self) -> None:
+        if not {"explained_variance_", "noise_variance_"} <= vars(self).keys():
+            raise ValueError(
+                "RobustPCA tells corrupt cells from noise by explained_variance_ and "
+                "noise_variance_. Assign both, or keep the model with gpupca.save."
+            )
+        super()._complete_rebuilt()
+        least = self.tol * np.sqrt(self.explained_variance_.sum() * self.n_features_in_)
+        self._cut = float(max(CUT_STDS * np.sqrt(self.noise_variance_), least))
 
-    def _few_scores(self, source: Source) -> None:
-        return None
-
-    def _project(self, backend: Backend, data: Centred, scores: Any) -> None:
-        variances = self.explained_variance_
-        project_robustly(backend, data, self.components_, variances, self._cut, scores)
+    def _scores_job(self, source: Source) -> RowJob:
+        model = self._standardiser(), self.components_, self.explained_variance_, self._cut
+        return RobustScores(*model).job(self._result_dtype(source))

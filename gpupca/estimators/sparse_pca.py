@@ -1,62 +1,98 @@
 """Sparse principal component analysis."""
 
 import warnings
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from gpupca.estimators.lazy import map_rows
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
 from gpupca.estimators.reconstruction import Reconstructing
-from gpupca.linalg import projection
-from gpupca.linalg.centring import centres_implicitly
-from gpupca.linalg.scatter_operator import ScatterOperator
-from gpupca.sources.base import Source, working_dtype
-from gpupca.sources.centred import Centred
-from gpupca.sources.dask import is_dask
-from gpupca.variants.sparse import penalised
-from gpupca.variants.sparse.components import SparseFit, added_squares, ridge_axes, unit_rows
-from gpupca.variants.sparse.plan import open_scatter, sparse_plan
-from gpupca.variants.sparse.truncated import truncated_loadings
+from gpupca.pca.rows import Scores, Standardiser
+from gpupca.sources.base import working_dtype
+from gpupca.variants.sparse.components import ridge_axes
+from gpupca.variants.sparse.fit import SparseModel, SparseProblem
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
-    """Components with few loadings that are not zero.
+    """Find components that each use few features.
+
+    Set the sparsity by a penalty, `alpha`, as in scikit-learn, or by a count, `n_nonzero`.
 
     Parameters
     ----------
-    n_components : int or None
-        None is n_features.
-    alpha : float
-        The penalty in scikit-learn's objective, ½‖X − mean − U·V‖² + alpha·‖V‖₁.
-    n_nonzero : int or None
-        The count of loadings in each component, instead of `alpha`.
-    ridge_alpha : float
+    n_components : int, default=None
+        The number of components. None is the number of features.
+    alpha : float, default=1
+        The penalty in ½‖X − mean − U·V‖² + alpha·‖V‖₁, where no column of U is longer than 1.
+    n_nonzero : int, default=None
+        The number of loadings in each component. `alpha`, `tol`, `U_init` and `V_init` then have
+        no effect.
+    ridge_alpha : float, default=0.01
         The ridge penalty with which `transform` finds the scores.
-    max_iter, tol
-        The fit stops when an iteration gains less than `tol` of the objective.
-    U_init, V_init : (n_samples, n_components) and (n_components, n_features) arrays
-        Where to start. They count only together, and not with `n_nonzero`.
-    random_state : int, RandomState or None
+    max_iter : int, default=1000
+        The limit on iterations. Reaching it gives a ``ConvergenceWarning``.
+    tol : float, default=1e-8
+        A descent stops when an iteration gains less than this proportion of the objective.
+    U_init : ndarray of shape (n_samples, n_components), default=None
+        The scores to start from. Used only together with `V_init`.
+    V_init : ndarray of shape (n_components, n_features), default=None
+        The loadings to start from. Used only together with `U_init`.
+    random_state : int, RandomState or Generator, default=None
         Seeds some starts of `n_nonzero`. None is a fixed seed.
-    backend : "auto", "cpu" or "cuda"
-    progress : "auto" or bool
-    method, n_jobs, verbose
+    backend : {"auto", "cpu", "cuda"}, default="auto"
+        Where to compute. "auto" uses a GPU for data that lies on one, or where that is quicker.
+    progress : "auto" or bool, default="auto"
+        Whether to show a progress bar. "auto" shows one after two seconds.
+    method : {"lars", "cd"}, default="lars"
+        Accepted for scikit-learn scripts, and without effect.
+    n_jobs : int, default=None
+        Accepted for scikit-learn scripts, and without effect.
+    verbose : bool or int, default=False
         Accepted for scikit-learn scripts, and without effect.
 
     Attributes
     ----------
-    components_ : (n_components_, n_features_in_) rows of length 1 or 0, not orthogonal
-    explained_variance_, explained_variance_ratio_ : (n_components_,)
-        Adjusted: what each component adds to those before it.
-    error_ : the objective after each iteration
-    mean_, n_components_, n_iter_, n_features_in_, feature_names_in_, plan_
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        Rows of length 1, or zero. They are neither orthogonal nor sorted by variance.
+    explained_variance_ : ndarray of shape (n_components_,)
+        The variance of each component's projections that earlier ones do not predict.
+    explained_variance_ratio_ : ndarray of shape (n_components_,)
+        The same as proportions of the total variance.
+    mean_ : ndarray of shape (n_features_in_,)
+        The mean of each feature, in float64.
+    error_ : list of float
+        The objective after each iteration. With `n_nonzero`, half the sum of squares left
+        unexplained, through all the components.
+    n_iter_ : int
+        The length of `error_`.
+    n_components_ : int
+        The number of components.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features, if X had column names that are all strings.
+    plan_ : Plan
+        The backend, solver and passes that the fit took, and why.
+
+    See Also
+    --------
+    PCA : Dense, orthogonal components.
+    RotatedPCA : Loadings that are easier to read, though none is exactly zero.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpupca import SparsePCA
+    >>> SparsePCA(2, n_nonzero=2).fit(load_iris().data).components_.round(2)
+    array([[0.39, 0.  , 0.92, 0.  ],
+           [0.61, 0.79, 0.  , 0.  ]])
     """
 
-    _row_state = ("components_", "mean_", "_total_variance")
+    _shapes: ClassVar = {"explained_variance_": "K", "explained_variance_ratio_": "K"}
 
     def __init__(
         self,
@@ -91,50 +127,71 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructin
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_components_
-
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the sparse components of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows, in any container that `PCA` takes.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        SparsePCA
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from gpupca import SparsePCA
+        >>> SparsePCA(1).fit([[0, 0.1], [5, 0], [10, 0.1]]).components_
+        array([[1., 0.]])
+        """
         with self._fitting(X) as source:
-            (n, d), count = source.shape, self._checked_count(source)
-            backend = self._backend(source, d * min(n, d) * (max(n, d) + 200 * count))
-            with backend.activate():
-                scatter = open_scatter(backend, source, count)
-                with backend.dense_work(d):
-                    found = self._solve(scatter, count)
-                    components = unit_rows(found.loadings)
-                    squares = added_squares(scatter, components)
-            self._report(found, scatter)
-            self.components_ = components.astype(working_dtype(source.dtype), copy=False)
-            self.explained_variance_ = squares / (n - 1)
-            self.explained_variance_ratio_ = squares / (scatter.diagonal.sum() or 1.0)
-            self._total_variance = float(scatter.diagonal.sum()) / (n - 1)
-            self.mean_, self.n_components_ = scatter.mean, count
+            problem = self._checked_problem(*source.shape)
+            found = self._run(source, problem.cost, partial(problem.fit, source))
+            self._report(found)
+            self.components_ = found.components.astype(working_dtype(source.dtype), copy=False)
+            self.explained_variance_, self._total_variance = found.variances, found.total_variance
+            self.explained_variance_ratio_ = found.variances / (found.total_variance or 1.0)
+            self.mean_, self.n_components_, self.plan_ = found.mean, problem.count, found.plan
             self.error_, self.n_iter_ = found.errors, len(found.errors)
-            solver = "coordinate descent" if self.n_nonzero is None else "truncated power"
-            self.plan_ = sparse_plan(scatter, count, solver)
         return self
 
     def transform(self, X: Any) -> Any:
-        """The scores that rebuild each row best, under the penalty `ridge_alpha`."""
-        if is_dask(X):
-            return map_rows(self._dask_source(X), self._for_workers().transform)
-        source = self._source(X)
-        check_number("ridge_alpha", self.ridge_alpha, 0)
-        (n, d), dtype = source.shape, self._result_dtype(source)
-        backend = self._backend(source, n * d * self.n_components_)
-        data = Centred(source, self.mean_)
-        implicit = centres_implicitly(data, self._total_variance, dtype)
-        with self._progress("transform"), backend.activate():
-            size = n * self.n_components_ * dtype.itemsize
-            self._check_room(backend, source, size, "Pass fewer rows at a time.")
-            axes = ridge_axes(self.components_, self.ridge_alpha)
-            scores = projection.project(backend, data, axes, dtype, implicit=implicit)
-            return self._for_output(source.wrap(scores))
+        """Give the scores that rebuild each row best, under the penalty `ridge_alpha`.
 
-    def _checked_count(self, source: Source) -> int:
-        n, d = source.shape
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            Rows in any container that `fit` takes.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The scores, as a NumPy, CuPy, torch or lazy Dask array to match X.
+
+        Examples
+        --------
+        >>> from gpupca import SparsePCA
+        >>> model = SparsePCA(1, ridge_alpha=0).fit([[0, 0.1], [5, 0], [10, 0.1]])
+        >>> model.transform([[7, 3]])
+        array([[2.]])
+        """
+        source = self._source(X)
+        dtype, centring = self._result_dtype(source), Standardiser(self.mean_)
+        job = Scores(centring, self._axes(), dtype, self._total_variance).job()
+        return self._for_output(self._each_row(source, job), X)
+
+    def _axes(self) -> np.ndarray:
+        check_number("ridge_alpha", self.ridge_alpha, 0)
+        return ridge_axes(self.components_, self.ridge_alpha)
+
+    def _complete_rebuilt(self) -> None:
+        self._total_variance = float(np.sum(vars(self).get("explained_variance_", 0)))
+
+    def _checked_problem(self, n: int, d: int) -> SparseProblem:
         check_number("n_components", self.n_components, 1, whole=True, optional=True)
         check_number("n_nonzero", self.n_nonzero, 1, whole=True, optional=True)
         check_number("max_iter", self.max_iter, int(self.n_nonzero is not None), whole=True)
@@ -149,23 +206,18 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructin
             given = getattr(self, name)
             if given is not None and check_array(given, input_name=name).shape != shape:
                 raise ValueError(f"{name} must have shape {shape}, not {np.shape(given)}.")
-        return count
+        start = None
+        if self.U_init is not None and self.V_init is not None:
+            start = np.asarray(self.U_init, float), np.asarray(self.V_init, float)
+        nonzero = None if self.n_nonzero is None else int(self.n_nonzero)
+        stopping = float(self.tol), int(self.max_iter), seed_from(self.random_state)
+        return SparseProblem(count, float(self.alpha), nonzero, start, *stopping)
 
-    def _solve(self, scatter: ScatterOperator, count: int) -> SparseFit:
-        if self.n_nonzero is not None:
-            seed = seed_from(self.random_state)
-            return truncated_loadings(scatter, count, int(self.n_nonzero), self.max_iter, seed)
-        settings = float(self.alpha), float(self.tol), int(self.max_iter)
-        if self.U_init is None or self.V_init is None:
-            return penalised.penalised_loadings(scatter, count, *settings)
-        scores, loadings = (np.asarray(given, float) for given in (self.U_init, self.V_init))
-        return penalised.descend_from_scores(scatter, scores, loadings, *settings)
-
-    def _report(self, found: SparseFit, scatter: ScatterOperator) -> None:
+    def _report(self, found: SparseModel) -> None:
         if not found.converged:
             message = f"SparsePCA stopped at max_iter={self.max_iter} before it converged."
             warnings.warn(f"{message} Raise max_iter.", ConvergenceWarning, stacklevel=3)
-        limit = penalised.zeroing_penalty(scatter)
+        limit = found.zeroing_alpha
         if self.n_nonzero is None and self.alpha >= limit > 0:
             warnings.warn(
                 f"alpha={self.alpha:g} makes every loading zero. Try alpha={limit / 10:.3g}: on "

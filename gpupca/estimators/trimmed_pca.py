@@ -1,48 +1,84 @@
 """PCA of data in which whole rows are outliers."""
 
-import math
 import warnings
-from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpupca.backends.memory import require_memory
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
-from gpupca.pca.decomposition import Decomposition
-from gpupca.pca.fit import decompose
-from gpupca.pca.plan import fit_multiply_adds
-from gpupca.sources.dask import DaskSource
-from gpupca.sources.views import RowSubset
-from gpupca.variants.trimmed import trimming
+from gpupca.variants.trimmed.fit import Trimming
 
 
 class TrimmedPCA(LinearProjection):
-    """Find the outlying rows, and give the PCA of the others.
+    """Find the outlying rows, and give the exact PCA of the others.
 
     Parameters
     ----------
-    n_components : int
-        A row is an outlier if it lies far along these components, or far from their span.
-    alpha : float
-        The share of Gaussian rows that are flagged in error.
-    max_outliers : float
-        The largest share of rows to leave out, at most 0.5. Keep it above the share expected.
-    max_iter : int
-        The limit on refits.
-    scale, whiten, backend, progress, random_state
-        As for `PCA`. The scales come from the rows kept.
+    n_components : int, default=2
+        At most ``min(n_samples - 2, n_features)``. A row is an outlier if it lies far along these
+        components, or far from their span.
+    alpha : float, default=0.01
+        About the proportion of Gaussian rows that are flagged in error.
+    max_outliers : float, default=0.3
+        The largest proportion of rows to leave out, at most 0.5. Keep it above what you expect.
+    scale : bool or "robust", default=False
+        Divide each column by the standard deviation, or the interquartile range, of the rows kept.
+    whiten : bool, default=False
+        Give the scores of the rows kept unit variance.
+    max_iter : int, default=50
+        The limit on refits. Reaching it gives a ``ConvergenceWarning``.
+    backend : {"auto", "cpu", "cuda"}, default="auto"
+        Where to compute. "auto" uses a GPU for data that lies on one, or where that is quicker.
+    progress : "auto" or bool, default="auto"
+        Whether to show a progress bar. "auto" shows one after two seconds.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the directions and the samples that find the first clean rows. None is a fixed seed.
 
     Attributes
     ----------
-    outlier_mask_ : bool array of shape (n_samples,)
-        The rows left out. The attributes of `PCA` describe the others.
-    score_distances_, orthogonal_distances_ : arrays of shape (n_samples,)
-        Each row's Mahalanobis distance along the components, and its distance from their span.
+    outlier_mask_ : ndarray of shape (n_samples,), dtype=bool
+        True for each row left out.
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        Those of ``PCA(n_components).fit(X[~outlier_mask_])``, like all of `PCA`'s attributes.
+    score_distances_ : ndarray of shape (n_samples,)
+        Each row's Mahalanobis distance along the components.
+    orthogonal_distances_ : ndarray of shape (n_samples,)
+        Each row's distance from their span, in scaled units.
+    score_limit_, orthogonal_limit_ : float
+        The two distances at which a typical row becomes an outlier. A row's own limits also allow
+        for its pull on the fit, so a few rows near these lie on the other side.
     n_iter_ : int
+        The number of PCA fits. `plan_` describes the last.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features, if X had column names that are all strings.
+    plan_ : Plan
+        The backend, solver and passes that the fit took, and why.
+
+    See Also
+    --------
+    RobustPCA : For data in which scattered cells are wrong.
+    Monitor : Judges new rows against a fitted model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpupca import TrimmedPCA
+    >>> X = np.random.default_rng(0).normal(size=(200, 4)) * [5, 3, 0.1, 0.1]
+    >>> X[:20, 3] += 50
+    >>> model = TrimmedPCA(2).fit(X)
+    >>> bool(model.outlier_mask_[:20].all()), np.abs(model.components_).argmax(axis=1)
+    (True, array([0, 1]))
     """
+
+    _shapes: ClassVar = {
+        "outlier_mask_": "n",
+        "score_distances_": "n",
+        "orthogonal_distances_": "n",
+    }
 
     def __init__(
         self,
@@ -68,40 +104,41 @@ class TrimmedPCA(LinearProjection):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the outlying rows of X, and fit the others.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows, in any container that `PCA` takes.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        TrimmedPCA
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from gpupca import TrimmedPCA
+        >>> X = [[x, 2 * x] for x in range(20)] + [[5, 60]]
+        >>> TrimmedPCA(1).fit(X).outlier_mask_.nonzero()
+        (array([20]),)
+        """
         with self._fitting(X) as source:
-            (n, d), count = source.shape, self._checked_count(*source.shape)
-            seed = seed_from(self.random_state)
-            backend = self._backend(source, 4 * fit_multiply_adds(n, d, count))
-            with backend.activate():
-                size = trimming.state_bytes(n, d, count)
-                require_memory(size, backend.hardware(), "TrimmedPCA", "Fit fewer rows.")
-                if isinstance(source, DaskSource):
-                    # The other passes bring the rows here, so the fits do not go to the workers.
-                    source = RowSubset(source, np.arange(n))
-                source = backend.keep(source)
-
-                def fit_rows(kept: np.ndarray) -> Decomposition:
-                    found, plan = decompose(
-                        backend, source, count, scale=self.scale, weights=kept * 1.0, seed=seed
-                    )
-                    self.plan_ = replace(plan, state_bytes=plan.state_bytes + size)
-                    return replace(found, rows=None)
-
-                found = trimming.trim(
-                    backend,
-                    source,
-                    fit_rows,
-                    count,
-                    scale=bool(self.scale),
-                    alpha=float(self.alpha),
-                    least_kept=max(n - math.floor(self.max_outliers * n), count + 2),
-                    max_steps=self.max_iter,
-                    seed=seed,
-                )
+            trimming = Trimming(
+                self._checked_count(*source.shape),
+                self.scale,
+                float(self.alpha),
+                float(self.max_outliers),
+                self.max_iter,
+                seed_from(self.random_state),
+            )
+            found = self._run(source, trimming.cost, partial(trimming.fit, source))
             self._adopt(found.decomposition)
-            self.outlier_mask_, self.n_iter_ = ~found.kept, found.steps
-            self.score_distances_ = found.score_distances
-            self.orthogonal_distances_ = found.orthogonal_distances
+            self.outlier_mask_, self.n_iter_, self.plan_ = ~found.kept, found.steps, found.plan
+            self.score_distances_, self.orthogonal_distances_ = found.distances
+            self.score_limit_, self.orthogonal_limit_ = found.limits
             if not found.converged:
                 warnings.warn(
                     f"TrimmedPCA's outliers still changed after max_iter={self.max_iter} refits. "
@@ -110,6 +147,13 @@ class TrimmedPCA(LinearProjection):
                     stacklevel=2,
                 )
         return self
+
+    def _upgrade(self, version: int) -> None:
+        super()._upgrade(version)
+        if version < 2 and "outlier_mask_" in vars(self):
+            kept = ~self.outlier_mask_
+            self.score_limit_ = float(self.score_distances_[kept].max())
+            self.orthogonal_limit_ = float(self.orthogonal_distances_[kept].max())
 
     def _checked_count(self, n: int, d: int) -> int:
         check_number("n_components", self.n_components, 1, whole=True)

@@ -4,28 +4,14 @@ import numpy as np
 
 from gpupca.backends.base import Array, Backend
 from gpupca.backends.digits import BINS, DIGIT_BITS, count_digits, ordered_bits
-from gpupca.sources.base import Chunk, Source, working_dtype
+from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+from gpupca.sources.views import ColumnSubset
 
 # Longer columns are not sorted: few would fit in a block, and each block costs a pass.
 SORTED_ROWS = 1 << 17
 # The columns that share the passes of a radix selection. Their histograms take 16 MB.
 PANEL_COLUMNS = 2048
-
-
-class _Columns(Source):
-    """Some columns of a source, in ascending order."""
-
-    def __init__(self, source: Source, indices: np.ndarray) -> None:
-        self._source, self._indices = source, indices
-        self.shape = (source.shape[0], len(indices))
-        self.dtype, self.device, self.stored = source.dtype, source.device, source.stored
-        self.in_memory = source.in_memory
-
-    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
-        wanted = self._indices[columns]
-        chunk = self._source.read(rows, slice(int(wanted[0]), int(wanted[-1]) + 1))
-        return chunk if chunk.shape[1] == len(wanted) else chunk[:, wanted - wanted[0]]
 
 
 def interquartile_range(
@@ -63,7 +49,7 @@ def column_quantiles(
     values = np.zeros((len(marks), d))
     for start in range(0, len(columns), width):
         panel = columns[start : start + width]
-        part = source if len(panel) == d else _Columns(source, panel)
+        part = source if len(panel) == d else ColumnSubset(source, panel)
         values[:, panel] = select(backend, part, marks, weights)
     below, above = np.split(values, 2)
     with np.errstate(invalid="ignore"):  # the caller's next pass reports infinities
@@ -72,15 +58,18 @@ def column_quantiles(
 
 def _stored_weight(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
     """For each column of a sparse source, the weight of the rows that store a value in it."""
-    n, d = source.shape
-    total = np.zeros(d)
-    for start, chunk in Centred(source).chunks(n):
-        by_value = None
-        if weights is not None:
-            lengths = np.diff(backend.to_host(chunk.indptr))
-            by_value = np.repeat(weights[start : start + len(lengths)], lengths)
-        total += np.bincount(backend.to_host(chunk.indices), by_value, d)
-    return total
+
+    def weigh(backend: Backend, part: Source, rows: slice) -> np.ndarray:
+        total = np.zeros(part.shape[1])
+        for start, chunk in Centred(part).chunks(part.shape[0]):
+            by_value = None
+            if weights is not None:
+                lengths = np.diff(backend.to_host(chunk.indptr))
+                by_value = np.repeat(weights[rows][start : start + len(lengths)], lengths)
+            total += np.bincount(backend.to_host(chunk.indices), by_value, len(total))
+        return total
+
+    return backend.fold_parts(source, weigh, lambda _, total, part: total + part)
 
 
 def _select_by_sorting(

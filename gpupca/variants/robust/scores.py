@@ -1,12 +1,15 @@
 """Scores on fixed axes for rows in which some cells are corrupt."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.backends.work import Work
 from gpupca.linalg.centring import refuse_non_finite
-from gpupca.sources.centred import Centred
+from gpupca.linalg.row_job import RowJob
+from gpupca.pca.rows import Standardiser
+from gpupca.sources.base import Source
 from gpupca.variants.robust.sound_cells import LineModel
 from gpupca.variants.robust.thin import LONGEST_LINE
 
@@ -16,25 +19,31 @@ REJECTION_STEPS = 8
 LOST = 0.45
 # With more axes than this, a random choice of cells is seldom free of corruption.
 MOST_TRIED_AXES = 10
+# The steps of a fit, and a step's elementwise work on a cell as a count of multiply-adds.
+USUAL_STEPS, CELL_WORK = 40, 50
 
 
-def project_robustly(
-    backend: Backend,
-    data: Centred,
-    components: np.ndarray,
-    variances: np.ndarray,
-    cut: float,
-    out: Any,
-) -> None:
-    """Set `out` to the `robust_scores` of every row."""
-    # Clipping would pass over an infinite cell in silence.
-    refuse_non_finite(backend, data.source)
-    if len(components):
-        model = LineModel(backend, backend.asarray(components, FLOAT64), variances, cut)
-        max_rows = block_lines(backend, data.shape[1])
-        backend.map(
-            data, lambda block, _: robust_scores(model, block), FLOAT64, out, max_rows=max_rows
-        )
+class RobustScores(NamedTuple):
+    standardise: Standardiser
+    components: np.ndarray
+    variances: np.ndarray
+    cut: float
+
+    def job(self, dtype: np.dtype) -> RowJob:
+        count, d = self.components.shape
+        work = Work(per_row=USUAL_STEPS * d * (2 * count + CELL_WORK), float64=True, steps=4)
+        return RowJob("transform", (count,), dtype, work, self.fill)
+
+    def fill(self, backend: Backend, source: Source, out: Any) -> None:
+        # Clipping would pass over an infinite cell in silence.
+        refuse_non_finite(backend, source)
+        if len(self.components):
+            axes = backend.asarray(self.components, FLOAT64)
+            model = LineModel(backend, axes, self.variances, self.cut)
+            data, most = self.standardise(source), block_lines(backend, source.shape[1])
+            backend.map(
+                data, lambda block, _: robust_scores(model, block), FLOAT64, out, max_rows=most
+            )
 
 
 def block_lines(backend: Backend, length: int) -> int:

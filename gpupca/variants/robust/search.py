@@ -11,7 +11,7 @@ from gpupca.variants.robust.thin import LONGEST_LINE
 
 # The threshold falls by one of these at each step: slowly where the cells are few for the rank.
 QUICK_DECAY, SLOW_DECAY = 1.5, 1.25
-MEDIAN_TO_DEVIATION = 1.4826
+MEDIAN_TO_STD = 1.4826
 # The estimate of the noise has stalled once it falls by less than this power of the decay.
 STALLED = 0.4
 # The first stage may end with its threshold this many times above the noise.
@@ -36,7 +36,7 @@ class Search:
         self._state, self._shape, self._edge = state, shape, _noise_edge(*shape)
         self._noise, self._rounding, self._tol = noise, rounding, tol
         self._stage = Stage("separating")
-        self.steps, self.deviation = 0, np.inf
+        self.steps, self.std = 0, np.inf
 
     @property
     def precision(self) -> float:
@@ -45,11 +45,11 @@ class Search:
 
     @property
     def cut(self) -> float:
-        return max(CUT_STDS * self.deviation, self.precision)
+        return max(CUT_STDS * self.std, self.precision)
 
     @property
     def _threshold(self) -> float:
-        return max(self._edge * self.deviation, self.precision)
+        return max(self._edge * self.std, self.precision)
 
     @property
     def _rank(self) -> int:
@@ -65,12 +65,10 @@ class Search:
             decay = SLOW_DECAY if (self._rank + 6) * (n + d) > 0.15 * n * d else QUICK_DECAY
             threshold /= decay
             stalled = self._measure_noise(decay)
-            largest = max(largest, self.deviation)
+            largest = max(largest, self.std)
             # A stall far below the first misfit is the noise itself. Going on would fit corruption.
-            margin = EARLY_MARGIN if self.deviation < largest / 4 else 1.0
-            if gap <= self.precision or (
-                stalled and threshold < margin * self._edge * self.deviation
-            ):
+            margin = EARLY_MARGIN if self.std < largest / 4 else 1.0
+            if gap <= self.precision or (stalled and threshold < margin * self._edge * self.std):
                 return True
         return False
 
@@ -88,11 +86,9 @@ class Search:
             moved = self._state.truncate(self._threshold, self.cut)
             self._count_step()
             # On a smooth spectrum the estimate would sink with each component that it lets in.
-            settled = (
-                settled or self._measure_noise() or self._edge * self.deviation < self.precision
-            )
+            settled = settled or self._measure_noise() or self._edge * self.std < self.precision
             # Steps far below the error that the noise causes change nothing of use.
-            error = self.deviation * np.sqrt((rank + 1) * sum(self._shape))
+            error = self.std * np.sqrt((rank + 1) * sum(self._shape))
             if settled and moved <= max(0.03 * error, self.precision):
                 if looked:
                     return True
@@ -105,16 +101,16 @@ class Search:
         found = self._state.sound_subspace()
         if found is None:
             return
-        deviation = max(found.noise if self._noise is None else self._noise, self._rounding)
+        std = max(found.noise if self._noise is None else self._noise, self._rounding)
         if len(found.axes) == self._state.line_rank and self.cut <= max(
-            2 * CUT_STDS * deviation, self.precision
+            2 * CUT_STDS * std, self.precision
         ):
             return
-        before, rank, saving = (self._state.low_rank, self.deviation), self._rank, self._saving()
-        self.deviation = deviation
+        before, rank, saving = (self._state.low_rank, self.std), self._rank, self._saving()
+        self.std = std
         self._state.restart(found, self.cut)
         if not (self.refit(max_steps) and self._rank <= rank and self._saving() > saving):
-            self._state.low_rank, self.deviation = before
+            self._state.low_rank, self.std = before
 
     def finish(self, max_steps: int) -> bool:
         """The second stage, from the best of its starts. Returns whether it has converged."""
@@ -135,14 +131,14 @@ class Search:
         no line, and leaves corruption that is even, as an object's is, or shorter to describe.
         """
         state, (n, d) = self._state, self._shape
-        before = state.low_rank, self.deviation
+        before = state.low_rank, self.std
         rank, cut, saving = self._rank, self.cut, self._saving()
         if self._grow_from_medians(max_steps) and self._rank < rank and self.cut < 1.5 * cut:
             by_row, by_column = state.misses(self.cut)
             whole = by_row.max() < LOST * d and by_column.max() < n / 2
             if whole and (self._saving() > saving or state.evenness(self.cut) > EVEN):
                 return True
-        state.low_rank, self.deviation = before
+        state.low_rank, self.std = before
         return False
 
     def _holds_objects(self) -> bool:
@@ -150,7 +146,7 @@ class Search:
         state = self._state
         for background in state.backgrounds(min(self._rank, BACKGROUND_RANK + 1)):
             offsets = np.abs(state.low_rank.sampled - background)
-            usual = MEDIAN_TO_DEVIATION * np.median(np.abs(state.sampled - background))
+            usual = MEDIAN_TO_STD * np.median(np.abs(state.sampled - background))
             far = offsets[offsets > max(2 * CUT_STDS * usual, self.cut)]
             if 2 * np.square(far).sum() > np.square(offsets).sum():
                 return True
@@ -184,10 +180,10 @@ class Search:
 
     def _measure_noise(self, decay: float = QUICK_DECAY) -> bool:
         """Returns whether the estimate has stalled."""
-        previous = self.deviation
-        found = _noise_deviation(self._state.misfits()) if self._noise is None else self._noise
-        self.deviation = max(found, self._rounding)
-        return self.deviation * decay**STALLED > previous
+        previous = self.std
+        found = _noise_std(self._state.misfits()) if self._noise is None else self._noise
+        self.std = max(found, self._rounding)
+        return self.std * decay**STALLED > previous
 
 
 def _noise_edge(n: int, d: int) -> float:
@@ -200,12 +196,12 @@ def _noise_edge(n: int, d: int) -> float:
     return float(np.sqrt((2 * (ratio + 1) + excess) * max(n, d)))
 
 
-def _noise_deviation(misfits: np.ndarray) -> float:
+def _noise_std(misfits: np.ndarray) -> float:
     """The root mean square within the cut, from a start that corrupt cells hardly move."""
-    deviation = np.inf
+    std = np.inf
     for _ in range(3):
-        deviation = MEDIAN_TO_DEVIATION * float(np.median(misfits[misfits <= 3 * deviation]))
+        std = MEDIAN_TO_STD * float(np.median(misfits[misfits <= 3 * std]))
     for _ in range(10):
-        within = misfits[misfits <= CUT_STDS * deviation]
-        deviation = float(np.sqrt(np.mean(within**2)))
-    return deviation
+        within = misfits[misfits <= CUT_STDS * std]
+        std = float(np.sqrt(np.mean(within**2)))
+    return std

@@ -6,19 +6,24 @@ and never a score. The products with S run on the backend. The sweeps are chains
 dependent steps on k x d arrays, which suit the host.
 """
 
-from typing import NamedTuple
+from collections.abc import Generator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64
+from gpupca.backends.base import FLOAT64, Backend
 from gpupca.linalg.scatter_operator import ScatterOperator
 from gpupca.progress import Stage
 from gpupca.variants.sparse.components import SparseFit
 
 EPS = float(np.finfo(np.float64).eps)
-# Two descents into one minimum differ by less than this share of the objective.
+# Two descents into one minimum differ by less than this proportion of the objective.
 CLEARLY_BETTER = 5e-5
 ROTATION_STEPS = 100
+
+Result = TypeVar("Result")
+# Work that yields rows and is sent their product with S, so that several can share each product.
+Multiplying = Generator[np.ndarray, np.ndarray, Result]
 
 
 class Scores(NamedTuple):
@@ -29,11 +34,6 @@ class Scores(NamedTuple):
 
     def gram(self) -> np.ndarray:
         return self.weights @ self.images.T
-
-
-def zeroing_penalty(scatter: ScatterOperator) -> float:
-    """All loadings are zero at the optimum if and only if alpha reaches the longest column."""
-    return float(np.sqrt(scatter.diagonal.max()))
 
 
 def penalised_loadings(
@@ -50,18 +50,19 @@ def penalised_loadings(
     start[: len(values)] = _shrink(axes, alpha / values[:, None])
     if max_iter == 0:
         return SparseFit(start, [], True)
-    best = _descend(scatter, start, alpha, tol, max_iter)
-    others = [np.zeros_like(start)]
+    starts = [start, np.zeros_like(start)]
     if len(axes) > 1:
-        others.append(np.pad(_quartimax(axes), ((0, count - len(axes)), (0, 0))))
-    for other in others:
-        found = _descend(scatter, other, alpha, tol, max_iter, careful=False)
+        starts.append(np.pad(_quartimax(axes), ((0, count - len(axes)), (0, 0))))
+    descents = [_descend(scatter, one, alpha, tol, max_iter, one is start) for one in starts]
+    best, *others = _in_step(scatter, descents)
+    for found in others:
         if found.errors[-1] < (1 - CLEARLY_BETTER) * best.errors[-1]:
             best = found
     return best
 
 
 def descend_from_scores(
+    backend: Backend,
     scatter: ScatterOperator,
     scores: np.ndarray,
     guess: np.ndarray,
@@ -72,13 +73,29 @@ def descend_from_scores(
     """Begin with the lasso of B on the user's own U, which need not lie in the range of B."""
     if max_iter == 0:
         return SparseFit(guess, [], True)
-    backend = scatter.backend
     on_backend = backend.asarray(scores)
     images = backend.to_host(
         backend.fold(scatter.data, lambda block, rows: on_backend[rows].T @ block, FLOAT64)
     )
     start = _sweep_loadings(guess, images, scores.T @ scores, alpha, sweeps=100)
-    return _descend(scatter, start, alpha, tol, max_iter)
+    return _in_step(scatter, [_descend(scatter, start, alpha, tol, max_iter, True)])[0]
+
+
+def _in_step(scatter: ScatterOperator, descents: list[Multiplying[SparseFit]]) -> list[SparseFit]:
+    """Run the descents side by side: one pass, or one wait for a GPU, then serves them all."""
+    asked, ends = {descent: next(descent) for descent in descents}, {}
+    stage, steps = Stage("iterating"), 0
+    while asked:
+        stage.reach(steps := steps + 1)
+        images = scatter.apply(np.concatenate(list(asked.values())))
+        for descent, rows in list(asked.items()):
+            try:
+                asked[descent] = descent.send(images[: len(rows)])
+            except StopIteration as end:
+                ends[descent] = end.value
+                del asked[descent]
+            images = images[len(rows) :]
+    return [ends[descent] for descent in descents]
 
 
 def _descend(
@@ -87,8 +104,8 @@ def _descend(
     alpha: float,
     tol: float,
     max_iter: int,
-    careful: bool = True,
-) -> SparseFit:
+    careful: bool,
+) -> Multiplying[SparseFit]:
     """Go down from the loadings `start` until a step gains less than `tol` of the objective.
 
     A `careful` descent nearly solves each lasso and gathers momentum slowly, which keeps it in
@@ -101,15 +118,13 @@ def _descend(
         explained = np.vdot(loadings, 2 * scores.images - scores.gram() @ loadings)
         return float(max(total - explained, 0.0) / 2 + alpha * np.abs(loadings).sum())
 
-    loadings, scores = _least_squares_scores(scatter, start)
+    loadings, scores = yield from _least_squares_scores(start)
     errors = [objective(loadings, scores)]
     ahead, scores_ahead, run = loadings, scores, 0
-    stage = Stage("iterating")
     while len(errors) < max_iter:
-        stage.reach(len(errors))
         trial = _sweep_loadings(ahead, scores_ahead.images, scores_ahead.gram(), alpha, sweeps)
-        trial_scores = _sweep_scores(scores_ahead, trial, scatter.apply(trial))
-        revived = _revive(scatter, trial, trial_scores, alpha)
+        trial_scores = _sweep_scores(scores_ahead, trial, (yield trial))
+        revived = yield from _revive(scatter, trial, trial_scores, alpha)
         error = objective(trial, trial_scores)
         if run > 1 and error > errors[-1]:  # the momentum overshot
             ahead, scores_ahead, run = loadings, scores, 0
@@ -143,13 +158,11 @@ def _shrink(values: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
     return values - np.minimum(np.maximum(values, -threshold), threshold)
 
 
-def _least_squares_scores(
-    scatter: ScatterOperator, loadings: np.ndarray
-) -> tuple[np.ndarray, Scores]:
+def _least_squares_scores(loadings: np.ndarray) -> Multiplying[tuple[np.ndarray, Scores]]:
     """The scores that fit these loadings best, made unit, and the loadings scaled to match."""
     weights = np.linalg.pinv(loadings @ loadings.T, hermitian=True) @ loadings
     weights[~loadings.any(axis=1)] = 0
-    images = scatter.apply(weights)
+    images = yield weights
     lengths = np.sqrt(np.einsum("ij,ij->i", weights, images).clip(0))[:, None]
     divisor = np.where(lengths > 0, lengths, np.inf)
     return loadings * lengths, Scores(weights / divisor, images / divisor)
@@ -181,7 +194,9 @@ def _sweep_scores(scores: Scores, loadings: np.ndarray, loading_images: np.ndarr
     return Scores(both[:, :size], both[:, size:])
 
 
-def _revive(scatter: ScatterOperator, loadings: np.ndarray, scores: Scores, alpha: float) -> bool:
+def _revive(
+    scatter: ScatterOperator, loadings: np.ndarray, scores: Scores, alpha: float
+) -> Multiplying[bool]:
     """Give unused components the worst fitted columns, in place, while that lowers the objective.
 
     scikit-learn draws columns at random instead.
@@ -198,7 +213,7 @@ def _revive(scatter: ScatterOperator, loadings: np.ndarray, scores: Scores, alph
         weights[column] += 1
         length = np.sqrt(left[column])
         scores.weights[j] = weights / length
-        scores.images[j] = scatter.apply(weights[None] / length)[0]
+        scores.images[j] = (yield weights[None] / length)[0]
         loadings[j, column] = length - alpha
         revived = True
     return revived

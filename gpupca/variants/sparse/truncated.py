@@ -6,7 +6,8 @@ explain, so the next one is judged by the variance that it adds.
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Array
+from gpupca.backends.base import FLOAT64
+from gpupca.backends.cpu import CpuBackend
 from gpupca.linalg.krylov import block_krylov
 from gpupca.linalg.promise import Promise
 from gpupca.linalg.scatter_operator import ScatterOperator
@@ -14,10 +15,12 @@ from gpupca.progress import Stage
 from gpupca.variants.sparse.components import SparseFit
 
 STARTS = 16
-# The starts race until none gains this share of its variance. Only the winner is finished.
+# The starts race until none gains this proportion of its variance. Only the winner is finished.
 RACE_TOLERANCE = 1e-4
 CLEAR_GAIN = 1e-7
-# A deflated scatter is known only to about this share of the original diagonal.
+# The scatter of up to this many columns takes one product, which is less than a search would.
+FORMED_SUPPORT = 48
+# A deflated scatter is known only to about this proportion of the original diagonal.
 ROUNDING = 1e-12
 
 
@@ -36,17 +39,19 @@ class _Deflated:
 
     def best_on(self, support: np.ndarray, guess: np.ndarray) -> np.ndarray:
         """The leading eigenvector among the vectors that are zero outside `support`."""
-        backend = self.scatter.backend
 
-        def restricted(columns: Array) -> Array:
+        def restricted(columns: np.ndarray) -> np.ndarray:
             rows = np.zeros((columns.shape[1], len(guess)))
-            rows[:, support] = backend.to_host(columns).T
-            return backend.asarray(self.apply(rows)[:, support].T)
+            rows[:, support] = columns.T
+            return self.apply(rows)[:, support].T
 
-        start = backend.asarray(guess[support, None])
-        pairs = block_krylov(backend, restricted, len(support), 1, Promise.of(FLOAT64), start=start)
-        vector = np.zeros_like(guess)
-        vector[support] = backend.to_host(pairs.vectors[:, 0])
+        size, vector = len(support), np.zeros_like(guess)
+        if size <= FORMED_SUPPORT:
+            vector[support] = np.linalg.eigh(restricted(np.eye(size)))[1][:, -1]
+        else:
+            promise, start = Promise.of(FLOAT64), guess[support, None]
+            pairs = block_krylov(CpuBackend(), restricted, size, 1, promise, start=start)
+            vector[support] = pairs.vectors[:, 0]
         return vector
 
 

@@ -22,8 +22,8 @@ def outlyingness(
     """The Stahel-Donoho measure: a row's largest robust z-score over many directions.
 
     Outliers that could turn the first `count` components show among the leading axes, so the
-    directions lie there. Any others show in the distance from those axes. `bulk` is a share
-    of the rows that is surely clean.
+    directions lie there. Any others show in the distance from those axes. `bulk` is a
+    proportion of the rows that is surely clean.
     """
     xp, n = backend.xp, source.shape[0]
     random = np.random.default_rng(seed)
@@ -66,7 +66,7 @@ def _spherical_axes(
     axes = backend.asarray(random.standard_normal((d, min(n, d, count + SPARE_AXES))))
 
     def product(block: Array, _: slice) -> Array:
-        squares = xp.maximum(xp.einsum("ij,ij->i", block, block), 1e-200)
+        squares = xp.maximum(backend.dots(block, block, 1), 1e-200)
         return block.T @ (block @ axes / squares[:, None])
 
     for _ in range(POWER_STEPS):
@@ -74,10 +74,10 @@ def _spherical_axes(
     return axes
 
 
-def _shortest_span(values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the middle and the length of the shortest span that holds `share` of it."""
+def _shortest_span(values: np.ndarray, proportion: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the middle and length of the shortest span that holds `proportion` of it."""
     values = np.sort(values, axis=1)
-    span = max(1, round(share * values.shape[1]) - 1)
+    span = max(1, round(proportion * values.shape[1]) - 1)
     lengths = values[:, span:] - values[:, : values.shape[1] - span]
     rows, starts = np.arange(len(values)), lengths.argmin(axis=1)
     return values[rows, starts] + lengths[rows, starts] / 2, lengths[rows, starts]

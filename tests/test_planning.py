@@ -59,7 +59,7 @@ def work(n, d, k, promise=SINGLE, stored=None):
         (work(200, 10**6, 10), CPU, "gram", "int16"),
         (work(50_000, 20_000, 32), CPU, "krylov", "float32"),
         (work(10**6, 2000, 50, stored=10**7), CPU, "covariance", "sparse"),
-        (work(10**6, 10**5, 50, stored=10**7), CPU, "krylov", "float64"),
+        (work(10**6, 10**5, 50, stored=10**7), CPU, "krylov", "float32"),
         (work(400_000, 150_000, 0.5), CPU, "krylov", "float32"),
         (work(500_000, 4096, 64), GPU, "covariance", "float16"),
         (work(50_000, 20_000, 32), replace(GPU, reduced_step_reads=1.0), "krylov", "float16"),
@@ -122,7 +122,8 @@ def test_plan_reports_what_was_redone(backend):
     X[:, 10:] = X[:, :1]
     redone = PCA(12, backend=backend).fit(X).plan_
     assert (plain.backend, plain.solver, plain.passes) == (backend, "covariance", 1)
-    assert redone.arithmetic.startswith(f"{plain.arithmetic}, then float64")
+    assert redone.arithmetic.startswith(f"{plain.arithmetic}, then ")
+    assert "float64" in redone.arithmetic
     assert redone.passes > 1
 
 

@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass
 
 from gpupca.backends.base import Hardware
-from gpupca.linalg.krylov import EXTRA, basis_capacity
+from gpupca.linalg.krylov import EXTRA, PAIRS_PER_VECTOR, basis_capacity
 from gpupca.linalg.promise import Promise
 
-# Steps for eigenvalues 1/i: so many for each block's worth of wanted pairs, and so many besides.
-# Steeper spectra take fewer, and flatter ones more.
-STEPS_PER_BLOCK, BASE_STEPS = 2.2, 6
+# The steps before pairs begin to converge, for eigenvalues 1/i. Flatter spectra take more.
+BASE_STEPS = 6
 FLOAT64_STEPS = 1.45  # times as many, for the float64 tolerances
 BLOCKS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 # Multiply-adds to orthogonalise one cell of a new vector, for each pair that the search follows.
@@ -91,7 +90,7 @@ def krylov_cost(
     def timed(block: int) -> tuple[float, float, int]:
         step = product.fixed + hardware.step_latency
         step += block * (product.per_vector + orthogonalising)
-        steps = (STEPS_PER_BLOCK * count / block + BASE_STEPS) * longer
+        steps = (count / (PAIRS_PER_VECTOR * block) + BASE_STEPS) * longer
         basis = min(int(steps * block), basis_capacity(order, count, block))
         return steps * step + RITZ_PROBLEMS * eigh_seconds(hardware, basis), step, block
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpupca.backends.base import Array, Backend
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.lanczos import Lanczos
 from gpupca.linalg.promise import Promise
@@ -19,17 +19,15 @@ MAX_STEPS = 10_000
 # Restarts forget what it takes to resolve a dense cluster, so after this many the basis doubles,
 # while it is under this size and there is room.
 RESTARTS_BEFORE_GROWING, LARGEST_GROWN = 6, 2048
-FLOAT64_NOISE = 1e-15  # of the operator's norm: float64 products resolve no less
+# What rounded products leave in a Ritz pair, of the operator's norm. A float32 basis adds less.
+FLOAT32_NOISE, FLOAT64_NOISE = 5e-8, 1e-15
+PAIRS_PER_VECTOR = 0.45  # that converge, once the first have
+STALLED = 4.0  # the logarithm of an excess that takes as many steps again as it has had
+CHECKS_LATE = 16  # by one step in this many, as a long search's Ritz problems outweigh a step
 
 
 def basis_capacity(size: int, count: int, block: int) -> int:
     return min(size, 4 * (count + EXTRA) + 8 * block)
-
-
-def _grow(space: Lanczos, room: int) -> None:
-    capacity, hardware = min(room, 2 * space.capacity), space.backend.hardware()
-    if capacity <= LARGEST_GROWN and 4 * space.rows.nbytes <= hardware.free_bytes:
-        space.grow(capacity)
 
 
 def block_krylov(
@@ -65,18 +63,16 @@ def block_krylov(
     first = backend.asarray(np.random.default_rng(seed).uniform(-1, 1, (size, width)))
     if start is not None:
         first[:, : start.shape[1]] = start
-    space = Lanczos(backend, first, basis_capacity(room, count, width), locked)
+    dtype = FLOAT32 if noise >= FLOAT32_NOISE else FLOAT64
+    space = Lanczos(backend, first, basis_capacity(room, count, width), locked, dtype)
 
-    # Narrow blocks make steps cheap beside the Ritz problem, so they check less often.
-    stride = max(1, tracked // (2 * width))
-    next_check = max(MIN_STEPS, math.ceil((3 if 2 * width < count else 1) * tracked / width))
-    next_check = 1 if resumed and width >= tracked else next_check
-    unit, last_excess, last_check, restarts, stage = 0.0, math.inf, 0, 0, Stage("iterating")
+    next_check = 1 if resumed and width >= tracked else max(MIN_STEPS, 2 * count // width)
+    unit, restarts, stage = 0.0, 0, Stage("iterating")
     for step in range(1, MAX_STEPS + 1):
-        images = apply(space.pending)
+        images = apply(space.pending())
         # Working in units of the first images keeps squared norms in range.
-        unit = unit or float(backend.xp.abs(images).max()) or 1.0
-        space.extend(images / unit)
+        unit = unit or max(float(backend.xp.abs(images).max()), 1e-300)
+        space.extend(images, unit)
         stage.reach(step)
         complete, capacity = space.used == room, space.capacity
         crowded = capacity < room and space.used + width > capacity
@@ -85,21 +81,14 @@ def block_krylov(
 
         values, mixes = space.ritz(tracked + (capacity - tracked) // 3 if crowded else tracked)
         largest, residuals = max(values[0], 1e-280), space.residuals(mixes[:, :tracked])
-        pairs = RitzPairs(
-            values[:tracked],
-            residuals,
-            count,
-            block,
-            promise,
-            max(largest, top / unit),
-            noise * largest,
-        )
+        scales = max(largest, top / unit), noise * largest
+        pairs = RitzPairs(values[:tracked], residuals, count, block, promise, *scales)
+        # The sizes of ties are measured only where the best and the worst case disagree.
         crowds: np.ndarray | float = room
-        excess = pairs.excess(crowds)
-        if excess > 1 and (excess := pairs.excess(0.0)) <= 1:
+        if (excess := pairs.excess(0.0)).max() <= 1 and pairs.excess(crowds).max() > 1:
             crowds = space.crowds(mixes[:, :tracked])
             excess = pairs.excess(crowds)
-        converged = complete or excess <= 1
+        converged = bool(complete or excess.max() <= 1)
         if converged and not complete and pairs.may_hide_copies:
             del space
             wide = block_krylov(
@@ -115,22 +104,39 @@ def block_krylov(
                 noise=noise,
             )
             return replace(wide, steps=step + wide.steps)
-        # Convergence speeds up as it goes, so the present rate earns twice the patience.
-        hopeless = not converged and math.log(excess) > 2 * patience * max(
-            math.log(last_excess / excess) / (step - last_check), 0.1
-        )
         if resolvable is not None and not resolvable(values[:count] * unit):
-            converged, hopeless = False, True
-        if converged or hopeless or step >= min(MAX_STEPS, 2 * patience + MIN_STEPS):
+            converged = False
             break
-        last_excess, last_check, next_check = excess, step, step + max(stride, step // 10)
+        if converged or step >= min(MAX_STEPS, 2 * patience + MIN_STEPS):
+            break
+        least, likely = _steps_to_go(excess, step, width)
+        if likely > patience:
+            break
+        next_check = step + max(1, round(least)) + step // CHECKS_LATE
         if crowded:
             space.restart(values, mixes)
             restarts += 1
             if restarts % RESTARTS_BEFORE_GROWING == 0:
                 _grow(space, room)
-    vectors = space.combine(mixes[:, :tracked])
+    vectors = backend.transposed(space.combine(mixes[:, :tracked])).astype(FLOAT64, copy=False)
     noisy = replace(pairs, residuals=np.maximum(residuals, pairs.floor), floor=1e-290)
-    resolved = pairs.floor <= pairs.error[-1] and noisy.excess(crowds) <= 1
+    resolved = pairs.floor <= pairs.error[-1] and noisy.excess(crowds).max() <= 1
     values = np.maximum(values[:count], 0) * unit
     return Eigenpairs(values, vectors[:, :count], step, converged, bool(resolved), vectors)
+
+
+def _steps_to_go(excess: np.ndarray, step: int, width: int) -> tuple[float, float]:
+    """The least and the likely number, from what the steps so far have shown of the spectrum.
+
+    Pairs converge from the top down, at a speed that hardly depends on the spectrum. On a flat
+    stretch they first stall, and the further the next is from converging, the longer.
+    """
+    waiting = excess[excess > 1]
+    travel = len(waiting) / (PAIRS_PER_VECTOR * width)
+    return travel, travel + step * min(1.0, math.log(waiting[0]) / STALLED)
+
+
+def _grow(space: Lanczos, room: int) -> None:
+    capacity, hardware = min(room, 2 * space.capacity), space.backend.hardware()
+    if capacity <= LARGEST_GROWN and 4 * space.rows.nbytes <= hardware.free_bytes:
+        space.grow(capacity)

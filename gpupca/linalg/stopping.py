@@ -46,12 +46,15 @@ class RitzPairs:
         padded = np.concatenate([series, np.full(self._span, padding)])
         return sliding_window_view(padded, self._span + 1)[: self.count]
 
-    def excess(self, crowds: np.ndarray | float) -> float:
-        """How many times too large the worst residual is. `crowds` is as in `Lanczos.crowds`."""
+    def excess(self, crowds: np.ndarray | float) -> np.ndarray:
+        """How many times too large each wanted residual is. `crowds` is as in `Lanczos.crowds`."""
         wanted, residuals = self.values[: self.count], self.residuals[: self.count]
         allowed = np.maximum(0.9 * self.promise.residual(wanted, self.top), self.floor)
-        of_values = np.minimum(self._by_gaps, self._by_ties(crowds))
-        return float(max(of_values.max(), (residuals / allowed).max(), self._by_spreads))
+        excess = np.maximum(np.minimum(self._by_gaps, self._by_ties(crowds)), residuals / allowed)
+        runs, spreads, ties = self._runs
+        reach = np.maximum(np.maximum(spreads, ties) / SEPARATED, TIE_FLOORS * self.floor)
+        excess[runs] = np.maximum(excess[runs], self._worst[runs, -1] / reach)
+        return excess
 
     @cached_property
     def _worst(self) -> np.ndarray:
@@ -79,22 +82,16 @@ class RitzPairs:
 
     @cached_property
     def _runs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each run of nearly a block of values that lower wanted ones follow: its spread, the
-        spread of a tie there, and its worst residual. A value missed there would shift the rest."""
-        runs = self.count - self._span if self.block < self.count else 0
-        firsts, error = self.values[:runs], np.maximum(self.error[:runs], self.floor)
-        spreads = firsts - self.values[self._span - 1 : self._span - 1 + runs]
-        matters = firsts - self.values[self.count - 1] > error
-        return spreads[matters], TIE_WIDTH * error[matters], self._worst[:runs, -1][matters]
-
-    @cached_property
-    def _by_spreads(self) -> float:
-        spreads, ties, worst = self._runs
-        reach = np.maximum(np.maximum(spreads, ties) / SEPARATED, TIE_FLOORS * self.floor)
-        return float((worst / reach).max(initial=0))
+        """Where runs of nearly a block of values begin that lower wanted ones follow, so that a
+        value missed there would shift the rest. Also their spreads, and those of a tie."""
+        error = np.maximum(self.error, self.floor)
+        runs = np.arange(self.count - self._span if self.block < self.count else 0)
+        runs = runs[self.values[runs] - self.values[self.count - 1] > error[runs]]
+        spreads = self.values[runs] - self.values[runs + self._span - 1]
+        return runs, spreads, TIE_WIDTH * error[runs]
 
     @property
     def may_hide_copies(self) -> bool:
         """Whether a tie among the wanted values may have more members than the block can see."""
-        spreads, ties, _ = self._runs
+        _, spreads, ties = self._runs
         return bool((spreads <= ties).any())

@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpupca.backends.base import FLOAT64, Array
+from gpupca.backends.base import FLOAT32, FLOAT64, Array
 from gpupca.linalg.centring import Columns
 from gpupca.linalg.eigenpairs import Eigenpairs
-from gpupca.linalg.krylov import FLOAT64_NOISE, block_krylov
+from gpupca.linalg.krylov import FLOAT32_NOISE, FLOAT64_NOISE, block_krylov
 from gpupca.linalg.precision import RANKS, settle
 from gpupca.linalg.promise import MARGIN, Promise
 from gpupca.linalg.rounding import TAIL_RTOL
@@ -24,7 +24,7 @@ from gpupca.pca.selection import select_count
 FIRST_COUNT = 32  # where the count is not given, it grows from here
 # The error that rounded products leave in a Ritz pair, relative to the largest value. That of
 # 16-bit products is only a place to stop, as their result is always checked in float32.
-NOISE = {"int16": 2e-6, "float16": 2e-6, "float32": 5e-8, "float64": FLOAT64_NOISE}
+NOISE = {"int16": 2e-6, "float16": 2e-6, "float32": FLOAT32_NOISE, "float64": FLOAT64_NOISE}
 FLOAT32_TRACE_ERROR = 2e-7  # of the sum of the values found, relative to the total
 TO_THE_LAST_DIGIT = Promise(FLOAT64, 0.0, 0.0, 0.0, 0.0)
 
@@ -83,7 +83,10 @@ class _Search:
     latest: Eigenpairs | None = None  # every search begins where the one before it ended
 
     def leading(self, count: int) -> Eigenpairs:
-        names = {self.arithmetic, "float32"} if self.job.suits_float32(self.columns) else set()
+        job = self.job
+        # Sparse products are in float64 whatever the arithmetic, which is then the basis's alone.
+        sparse = job.promise.dtype == FLOAT32 and job.implicit(self.columns)
+        names = {self.arithmetic, "float32"} if sparse or job.suits_float32(self.columns) else set()
         names = {name for name in names if RANKS[name] >= RANKS[self.arithmetic]} | {"float64"}
         pairs = settle({name: RANKS[name] for name in names}, lambda one: self._attempt(one, count))
         assert pairs is not None
@@ -154,7 +157,9 @@ class _Search:
             job.note(arithmetic)
             if RANKS[arithmetic] < RANKS["float32"] and self._rounded_product is not None:
                 return self._rounded_product(vectors)
-            vectors = backend.xp.ascontiguousarray(vectors, dtype=arithmetic)
+            vectors = backend.xp.ascontiguousarray(
+                vectors, dtype=FLOAT64 if implicit else arithmetic
+            )
             return backend.normal_product(data, vectors, implicit=implicit)
 
         return block_krylov(

@@ -171,7 +171,7 @@ def _svd(work: Workload, hardware: Hardware) -> Route:
 
 
 def _krylov(work: Workload, hardware: Hardware, count: int) -> Route:
-    arithmetic = work.promise.dtype.name if work.stored is None else "float64"
+    arithmetic = work.promise.dtype.name
     shape, read = (work.rows, work.columns), _read_seconds(work, hardware)
     others = _other_passes(work, hardware, count)
 

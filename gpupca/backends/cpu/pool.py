@@ -62,15 +62,18 @@ def share(length: int, thread: int, threads: int, unit: int = 1) -> slice:
 
 
 def shared_product(left: np.ndarray, right: np.ndarray, threads: int) -> np.ndarray:
-    """left @ right, cut along the longer side of `left`."""
+    """left @ right, cut along the longest of the three sides."""
     (m, depth), n = left.shape, right.shape[1]
-    parts = [share(max(m, depth), thread, threads, 8) for thread in range(threads)]
-    if depth > m:
+    parts = [share(max(m, depth, n), thread, threads, 8) for thread in range(threads)]
+    if depth > max(m, n):
         # matmul keeps Python's lock for a result this small, and dot may copy its operands.
         times: Callable[..., np.ndarray] = np.dot if m * n <= 500 else np.matmul
         return reduce(
             iadd, on_threads(lambda i: times(left[:, parts[i]], right[parts[i]]), threads)
         )
     out = np.empty((m, n), np.result_type(left, right))
-    on_threads(lambda i: np.matmul(left[parts[i]], right, out=out[parts[i]]), threads)
+    if n > m:
+        on_threads(lambda i: np.matmul(left, right[:, parts[i]], out=out[:, parts[i]]), threads)
+    else:
+        on_threads(lambda i: np.matmul(left[parts[i]], right, out=out[parts[i]]), threads)
     return out

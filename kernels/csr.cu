@@ -13,30 +13,37 @@ extern "C" __global__ void densify(CSR_PARAMETERS, Index columns, Index team,
 }
 
 // product = matrix @ vectors, both row-major with `count` columns. A thread owns one result.
-extern "C" __global__ void multiply(CSR_PARAMETERS, const double *__restrict__ vectors, Index count,
+// A NaN counts as the `fill` of its column, or with `by_row` of its row, unless that is null.
+extern "C" __global__ void multiply(CSR_PARAMETERS, const double *__restrict__ fill, Index by_row,
+                                    const double *__restrict__ vectors, Index count,
                                     double *__restrict__ product) {
   const Index row = thread_number() / count, vector = thread_number() % count;
   if (row >= rows) return;
   double sum = 0;
 #pragma unroll 4
-  for (Index entry = starts[row]; entry < starts[row + 1]; entry++)
-    sum += widen(values[entry]) * vectors[positions[entry] * count + vector];
+  for (Index entry = starts[row]; entry < starts[row + 1]; entry++) {
+    double value = widen(values[entry]);
+    if (fill && value != value) value = fill[by_row ? row : positions[entry]];
+    sum += value * vectors[positions[entry] * count + vector];
+  }
   product[row * count + vector] = sum;
 }
 
 // Add each feature's centred sum and squares to `moments` (2 x rows). The matrix is a transposed
-// chunk, so a row is a feature. `weights` are root weights, or null. `live` samples have a weight
-// above zero, and together they weigh `weight`.
+// chunk, so a row is a feature. `gaps` and the root `weights` may be null. `live` samples have a
+// weight above zero, and together they weigh `weight`.
 extern "C" __global__ void feature_moments(CSR_PARAMETERS, const double *high, const double *low,
-                                           const double *factor, const double *weights, Index live,
-                                           double weight, double *moments) {
+                                           const double *factor, const double *gaps,
+                                           const double *weights, Index live, double weight,
+                                           double *moments) {
   const Index row = thread_number();
   if (row >= rows) return;
   double sum = 0, squares = 0, stored_weight = 0;
   Index stored_live = 0;
   for (Index entry = starts[row]; entry < starts[row + 1]; entry++) {
     const double root = weights ? weights[positions[entry]] : 1;
-    const double cell = ((widen(values[entry]) - high[row]) - low[row]) * factor[row] * root;
+    const double value = widen(values[entry]), centred = (value - high[row]) - low[row];
+    const double cell = (gaps && value != value ? gaps[row] : centred * factor[row]) * root;
     sum += cell * root;
     squares += cell * cell;
     stored_weight += root * root;

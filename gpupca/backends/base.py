@@ -163,7 +163,7 @@ class Backend(ABC):
         return np.einsum(left, indices, right, indices, kept)
 
     def exact_arithmetic(self, data: Centred, count: int) -> str:
-        """What multiplies B by `count` float64 vectors: "float64", or "split" in its place."""
+        """That of `exact_normal_product` for `count` vectors: "float64", or "split"."""
         return "float64"
 
     def transposed(self, matrix: Array) -> Array:
@@ -281,6 +281,13 @@ class Backend(ABC):
         return self.fold(
             data, lambda block, _: block.T @ (block @ vectors), vectors.dtype, implicit=implicit
         )
+
+    def exact_normal_product(self, data: Centred, vectors: Array) -> Array:
+        """`normal_product` of float64 vectors, in `exact_arithmetic`.
+
+        "split" leaves each score a random error of about 1e-9 of its row's length.
+        """
+        return self.normal_product(data, vectors)
 
     def rounded_normal_product(
         self, data: Centred, squares: np.ndarray

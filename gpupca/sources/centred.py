@@ -24,6 +24,8 @@ class Centred:
     factor: np.ndarray | None = None
     root_weights: np.ndarray | None = None
     transposed: bool = False
+    # Of X's columns, if measured. It shows a pass whether the mean is small beside the spread.
+    variance: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

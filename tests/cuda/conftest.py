@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 
 from gpupca.backends.cuda import CudaBackend
-from gpupca.backends.cuda.self_check import tensor_core_truncation
+from gpupca.backends.cuda.self_check import multiplies_bytes, tensor_core_truncation
 from tests import emulation
 from tests.conftest import HAS_GPU
 
@@ -29,9 +29,12 @@ def emulated():
 @pytest.fixture
 def unchecked(emulated):
     """An emulated backend whose self-check is yet to run."""
-    tensor_core_truncation.cache_clear()
+    checks = tensor_core_truncation, multiplies_bytes
+    for check in checks:
+        check.cache_clear()
     yield emulated
-    tensor_core_truncation.cache_clear()
+    for check in checks:
+        check.cache_clear()
 
 
 @pytest.fixture

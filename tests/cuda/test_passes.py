@@ -21,7 +21,7 @@ from tests.cuda.matrices import (
 )
 from tests.emulation import kernels
 
-ARITHMETICS = ["float16", "float32", "float64"]
+ARITHMETICS = ["float16", "float32", "split", "float64"]
 LAYOUTS = {
     "C": lambda X: X,
     "Fortran": lambda X: X.T.copy().T,
@@ -96,9 +96,10 @@ def hard_cases():
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("X", hard_cases())
-def test_float16_neither_overflows_nor_underflows(cuda, X):
+@pytest.mark.parametrize("arithmetic", ["float16", "split"])
+def test_scaled_cells_neither_overflow_nor_underflow(cuda, X, arithmetic):
     data, B = centred_pair(X, plain=True)
-    assert_within_rounding(cuda, cuda.scatter(data, "float16"), B)
+    assert_within_rounding(cuda, cuda.scatter(data, arithmetic), B)
 
 
 def test_dither_cancels_where_rounding_would_add_up(cuda):
@@ -221,8 +222,9 @@ def test_the_order_of_the_threads_changes_no_bit(emulated, monkeypatch, shape):
             for view in data, data.T:
                 vectors = emulated.asarray(normal(view.shape[1], 3, np.float64))
                 yield emulated.normal_product(view, vectors, implicit=True)
-                scatter = emulated.scatter(view, "float16")
-                yield from (scatter.matrix, scatter.squares, scatter.rounding.grain)
+                for arithmetic in "float16", "split":
+                    scatter = emulated.scatter(view, arithmetic)
+                    yield from (scatter.matrix, scatter.squares, scatter.rounding.grain)
         scores = emulated.xp.empty((len(X), 3), np.float32)
         emulated.project(Centred(as_source(X)), emulated.asarray(normal(shape[1], 3)), scores)
         yield scores

@@ -18,30 +18,36 @@ from gpupca.sources.centred import Centred
 from tests import emulation
 from tests.cuda.matrices import assert_within_rounding, blocks_of, centred_pair, normal
 from tests.emulation import cublas, device, products
+from tests.emulation.nvrtc import compiled
 
 KERNEL_FILES = sorted(f.name for f in files("gpupca.kernels").iterdir() if f.name.endswith(".cu"))
-
-
-def compile_for(program, architecture):
-    core = pytest.importorskip("cuda.core")
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    headers = find_nvidia_header_directory("cudart")
-    options = core.ProgramOptions(arch=architecture, std="c++17", ftz=True, include_path=headers)
-    return core.Program(program.code(), "c++", options).compile("cubin").code
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("file", KERNEL_FILES)
 def test_nvrtc_compiles_each_file(file, architecture):
-    assert compile_for(Program(file, real=FLOAT32), architecture).startswith(b"\x7fELF")
+    assert ".entry" in compiled(Program(file, real=FLOAT32).code(), architecture)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        Program("centre.cu", np.dtype("int8"), FLOAT32, gaps=True, missing_code=-127, width=4),
+        Program("pack_bytes.cu", slices=4),
+        Program("panels.cu", real=np.dtype("int32"), slices=4),
+        Program("partials.cu", real=FLOAT32, output=np.dtype("float16")),
+    ],
+    ids=lambda program: program.file,
+)
+def test_nvrtc_compiles_each_option(program):
+    assert ".entry" in compiled(program.code(), "sm_75")
 
 
 @pytest.mark.parametrize("name", ["bool", "uint64", "float16", "bfloat16"])
 def test_nvrtc_compiles_the_unusual_types(name):
     stored = np.dtype(getattr(ml_dtypes, name, name))
     program = Program("pack_half.cu", stored, working_dtype(stored), FLOAT64, transposed=True)
-    assert compile_for(program, "sm_75").startswith(b"\x7fELF")
+    assert ".entry" in compiled(program.code(), "sm_75")
 
 
 def test_data_on_another_device_stays_there(emulated):
@@ -84,7 +90,7 @@ def test_a_device_that_fails_gets_plain_cublas(unchecked, monkeypatch, fault):
         monkeypatch.setattr(cublas, "_SUPPORTED", cublas._SUPPORTED - {(2, 2, 0, 68)})
     else:
         monkeypatch.setattr(unchecked.device, "capability", 61)
-    assert set(unchecked.hardware().rates) == {"float32", "float64"}
+    assert "float16" not in unchecked.hardware().rates
     assert PCA(2, backend="cuda").fit(normal(20_000, 64)).plan_.arithmetic != "float16"
 
 

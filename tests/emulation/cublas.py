@@ -9,12 +9,11 @@ from tests.emulation.counters import count, footprint
 from tests.emulation.device import pool
 
 CUBLAS_OP_N, CUBLAS_OP_T = 0, 1
-CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F = 68, 70
 CUBLAS_GEMM_DEFAULT = -1
 
-_DTYPES = {0: np.dtype(np.float32), 1: np.dtype(np.float64), 2: np.dtype(np.float16)}
+_DTYPES = dict(zip((0, 1, 2, 3, 10), map(np.dtype, "fdebi"), strict=True))
 # The types of A, B and C, and the compute type.
-_SUPPORTED = {(2, 2, 0, 68), (0, 0, 0, 68), (1, 1, 1, 70)}
+_SUPPORTED = {(2, 2, 0, 68), (0, 0, 0, 68), (1, 1, 1, 70), (3, 3, 10, 72)}
 _TENSOR_DEPTH = 16
 INVALID_VALUE, NOT_SUPPORTED = 7, 15
 
@@ -37,7 +36,10 @@ def _matrices(address, kind, leading, stride, batches, rows, columns):
     size = (batches - 1) * stride + (columns - 1) * leading + rows
     if leading < rows or not pool.holds(address, address + size * dtype.itemsize):
         raise CUBLASError(INVALID_VALUE)
-    assert kind != 2 or (address % 16, leading % 8) == (0, 0), "this would miss the tensor cores"
+    aligned = not any(
+        one % 16 for one in (address, leading * dtype.itemsize, stride * dtype.itemsize)
+    )
+    assert aligned or dtype.itemsize > 2, "this would miss the tensor cores"
     strides = (stride * dtype.itemsize, dtype.itemsize, leading * dtype.itemsize)
     return np.lib.stride_tricks.as_strided(
         _at(address, dtype, size), (batches, rows, columns), strides
@@ -63,6 +65,8 @@ def gemmStridedBatchedEx(
 ):  # fmt: skip
     if (Atype, Btype, Ctype, computeType) not in _SUPPORTED:
         raise CUBLASError(NOT_SUPPORTED)
+    if Atype == 3 and ((transa, transb) != (CUBLAS_OP_T, CUBLAS_OP_N) or m % 4 or k % 4):
+        raise CUBLASError(NOT_SUPPORTED)
     assert batchCount < 2**16, "some devices fail on this many batches"
     if max(m, n, k, lda, ldb, ldc) >= 2**31:
         raise OverflowError("value too large to convert to int")
@@ -78,6 +82,9 @@ def gemmStridedBatchedEx(
     with np.errstate(all="ignore"):
         if adder_bits and Atype == 2:
             product = _truncated_product(left, right)
+        elif Atype == 3:
+            product = left.astype(float) @ right.astype(float)
+            assert abs(product).max() < 2**31
         else:
             product = products.multiply(left.astype(result.dtype), right.astype(result.dtype))
         result[...] = alpha * product + (beta * result if beta else 0)

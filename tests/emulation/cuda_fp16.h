@@ -24,6 +24,12 @@ inline To from_bits(From from) {
 }
 inline float __uint_as_float(unsigned x) { return from_bits<float>(x); }
 inline unsigned __float_as_uint(float x) { return from_bits<unsigned>(x); }
+inline unsigned short __half_as_ushort(__half x) { return from_bits<unsigned short>(x); }
+inline int __double2hiint(double x) { return from_bits<unsigned long long>(x) >> 32; }
+inline double __hiloint2double(unsigned high, unsigned low) {
+  return from_bits<double>((unsigned long long)high << 32 | low);
+}
+inline long long __double2ll_rn(double x) { return __builtin_llrint(x); }
 inline void atomicAdd(unsigned long long *at, unsigned long long x) { *at += x; }
 inline void atomicMax(unsigned *at, unsigned x) { if (x > *at) *at = x; }
 

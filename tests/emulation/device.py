@@ -179,9 +179,6 @@ class Device:
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     is_hip=False,
-    CUDA_R_32F=0,
-    CUDA_R_64F=1,
-    CUDA_R_16F=2,
     deviceGetAttribute=lambda number, device: getattr(model, dict(ATTRIBUTES.values())[number]),
     driverGetVersion=lambda: 13000,
     runtimeGetVersion=lambda: 13000,

@@ -7,20 +7,41 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpupca.backends.base import FLOAT64, Array, Backend, BlockFunction, Hardware, Scatter, add
+from gpupca.backends.base import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Backend,
+    BlockFunction,
+    Hardware,
+    Scatter,
+    add,
+)
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cuda.centring import Centring
 from gpupca.backends.cuda.chunks import DeviceChunk, SparseChunk, borrow_dense
 from gpupca.backends.cuda.column_sums import column_sums
 from gpupca.backends.cuda.device import find_device
+from gpupca.backends.cuda.gemm import USUAL_DEPTH, product
 from gpupca.backends.cuda.keeping import keep
+from gpupca.backends.cuda.normal_product import (
+    RawNormalProduct,
+    half_normal_product,
+    suits_raw_products,
+)
 from gpupca.backends.cuda.passes import run_pass
-from gpupca.backends.cuda.projection import project_by_shortcut, suits_shortcut
+from gpupca.backends.cuda.projection import (
+    project_by_shortcut,
+    score_bytes,
+    scores_of,
+    suits_shortcut,
+)
 from gpupca.backends.cuda.results import Results
-from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter
-from gpupca.backends.cuda.self_check import tensor_core_truncation
+from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter, SplitScatter, WholeScatter
+from gpupca.backends.cuda.self_check import multiplies_bytes, tensor_core_truncation
+from gpupca.backends.cuda.slices import split_normal_product
 from gpupca.backends.cuda.tf32 import without_tf32
-from gpupca.sources.base import Source
+from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 
 # What a block function may take for each row of a sparse block: products with a few hundred axes.
@@ -31,6 +52,8 @@ FLOAT32_SUM_ROWS = 1 << 17
 HOST_EIGH_ORDER = 64
 # CuPy's `sum` gives each column a few threads at most, so longer columns go to cuBLAS.
 SHORT_SUM = 256
+# With fewer vectors, float64 keeps up with memory on any device.
+LEAST_SPLIT_VECTORS = 2
 DLPACK_HOST = 1
 
 
@@ -42,10 +65,15 @@ class CudaBackend(Backend):
     def __init__(self, number: int | None = None) -> None:
         self.device = find_device(number)
         self.xp = self.device.xp
+        self._prepared: tuple[Centred, RawNormalProduct | None] | None = None
 
     def hardware(self) -> Hardware:
         with self.device.current():
-            return self.device.hardware(tensor_core_truncation(self.device) is not None)
+            return self.device.hardware(self._rates())
+
+    def _rates(self) -> dict[str, float]:
+        halves = tensor_core_truncation(self.device) is not None
+        return self.device.rates(halves, multiplies_bytes(self.device))
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -61,6 +89,15 @@ class CudaBackend(Backend):
     def dense_work(self, order: int) -> AbstractContextManager[Any]:
         # The small factorisations between launches are the host's, and threads only delay them.
         return CpuBackend().dense_work(order)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        single = left.dtype == right.dtype == FLOAT32 and left.ndim == right.ndim == 2
+        if single and len(right) > USUAL_DEPTH and left.size and right.size:
+            return product(self.device, left, right, USUAL_DEPTH, FLOAT32)
+        return left @ right
+
+    def scores(self, block: Array, axes: Array) -> Array:
+        return scores_of(self.device, block, axes)
 
     def dots(self, left: Array, right: Array, axis: int) -> Array:
         terms = left * right
@@ -158,18 +195,65 @@ class CudaBackend(Backend):
         axes = self.xp.ascontiguousarray(axes)
         if suits_shortcut(data, axes, out):
             return project_by_shortcut(self.device, data, axes, out)
-        return super().project(data, axes, out, implicit=implicit)
+        if implicit and data.source.stored is not None:
+            return super().project(data, axes, out, implicit=True)
+        most = self.device.buffer_bytes() // (2 * score_bytes(axes) or 1)
+        return self.map(
+            data, lambda block, _: self.scores(block, axes), axes.dtype, out, max_rows=max(1, most)
+        )
+
+    def transposed_product(self, data: Centred, vectors: Array, *, implicit: bool = False) -> Array:
+        if implicit and data.source.stored is not None:
+            return super().transposed_product(data, vectors, implicit=True)
+        return self.fold(
+            data, lambda block, rows: self.matmul(block.T, vectors[rows]), vectors.dtype
+        )
+
+    def normal_product(self, data: Centred, vectors: Array, *, implicit: bool = False) -> Array:
+        if implicit and data.source.stored is not None:
+            return super().normal_product(data, vectors, implicit=True)
+        if vectors.dtype == data.source.dtype and vectors.ndim == 2 and vectors.size:
+            # Krylov calls this at every step with the same data.
+            if self._prepared is None or self._prepared[0] is not data:
+                suits = suits_raw_products(data)
+                self._prepared = data, RawNormalProduct(self.device, data) if suits else None
+            if self._prepared[1] is not None:
+                return self._prepared[1](vectors)
+        times = self.matmul
+        return self.fold(
+            data, lambda block, _: times(block.T, times(block, vectors)), vectors.dtype
+        )
+
+    def rounded_normal_product(
+        self, data: Centred, squares: np.ndarray
+    ) -> Callable[[Array], Array] | None:
+        offered = "float16" in self._rates()
+        return half_normal_product(self.device, data, squares) if offered else None
+
+    def exact_arithmetic(self, data: Centred, count: int) -> str:
+        suits = working_dtype(data.source.dtype) == FLOAT32 and count >= LEAST_SPLIT_VECTORS
+        return "split" if suits and "split" in self._rates() else "float64"
+
+    def exact_normal_product(self, data: Centred, vectors: Array) -> Array:
+        if self.exact_arithmetic(data, vectors.shape[1]) == "split":
+            return split_normal_product(self.device, data, vectors)
+        return self.normal_product(data, vectors)
 
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
         return column_sums(self.device, data)
 
-    def scatter(self, data: Centred, arithmetic: str) -> Scatter:
-        if arithmetic != "float16":
+    def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
+        if arithmetic in ("float32", "float64"):
             return PlainScatter(self.device, data, np.dtype(arithmetic)).run()
         truncation = tensor_core_truncation(self.device)
-        if truncation is None:
-            raise ValueError(f"CUDA device {self.device.number} does not offer float16 arithmetic.")
-        return HalfScatter(self.device, data, truncation).run()
+        if arithmetic == "float16" and truncation is not None:
+            return HalfScatter(self.device, data, truncation).run(seed)
+        if arithmetic in ("int8", "split") and multiplies_bytes(self.device):
+            kind = WholeScatter if arithmetic == "int8" else SplitScatter
+            return kind(self.device, data).run(seed)
+        raise ValueError(
+            f"CUDA device {self.device.number} does not offer {arithmetic} arithmetic."
+        )
 
     def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
         if len(matrix) > HOST_EIGH_ORDER:

@@ -1,11 +1,12 @@
 """Blocks of B from raw chunks on the device."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array
-from gpupca.backends.cuda.chunks import DenseChunk, SparseChunk
+from gpupca.backends.cuda.chunks import DenseChunk, FilledChunk, SparseChunk
 from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.sparse_block import SparseBlock
@@ -13,23 +14,90 @@ from gpupca.sources.base import working_dtype
 from gpupca.sources.centred import Centred
 
 RUN = 16  # as in cells.cuh
+PACKET = 4  # the columns that a thread takes where it can load them at once
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def count_stripes(device: Device, shape: tuple[int, int]) -> int:
+    """The threads that share each column of a matrix of this shape."""
+    return max(1, min(device.resident_threads // shape[1], -(-shape[0] // RUN)))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some rows of B as the kernels see them: a raw chunk, and what centres it."""
+
+    device: Device
+    values: Array
+    vectors: tuple[Array | None, ...]  # as from `Centring.vectors`
+    program: Program  # but for its file
+    stripes: int
+    first_row: int = 0  # which settles the dither
+
+    @staticmethod
+    def plain(device: Device, matrix: Array) -> "Cells":
+        """A float64 matrix on the device, as it is."""
+        zeros, ones = device.xp.zeros(matrix.shape[1]), device.xp.ones(matrix.shape[1])
+        vectors, stripes = (zeros, zeros, ones, None, None), count_stripes(device, matrix.shape)
+        return Cells(device, matrix, vectors, Program("", FLOAT64), stripes)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def T(self) -> "Cells":
+        program = replace(self.program, transposed=not self.program.transposed)
+        stripes = count_stripes(self.device, self.shape[::-1])
+        return replace(self, values=self.values.T, program=program, stripes=stripes)
+
+    def launch(
+        self, file: str, kernel: str, shape: tuple[int, int], *arguments: Any, **options: Any
+    ) -> None:
+        """Run a kernel that takes BLOCK_PARAMETERS of cells.cuh, for a block of `shape`."""
+        values, size = self.values, self.values.itemsize
+        strides = [stride // size for stride in values.strides]
+        counts = strides[0], self.shape[1], shape[1], values.data.ptr // size
+        packets = strides[1] == 1 and not any(count % PACKET for count in counts)
+        options.setdefault("width", PACKET if packets else 1)
+        program = replace(self.program, file=file, **options)
+        block = values, *strides, *self.shape, *self.vectors, *shape, self.stripes
+        threads = self.stripes * shape[1] // program.width
+        program.launch(self.device, kernel, threads, *block, *arguments)
+
+    def fill(self, block: Array | None, moments: Array | None) -> None:
+        """Write the rows to `block`, which may be larger, and their sums to `moments`."""
+        shape = self.shape if block is None else block.shape
+        self.launch("centre.cu", "centre", shape, block, moments)
 
 
 class Centring:
-    """The vectors of a `Centred` on the device, and the kernels' view of a chunk."""
+    """The vectors of a `Centred` on the device, for blocks of `dtype`."""
 
     def __init__(self, device: Device, data: Centred, dtype: np.dtype) -> None:
         self.device, self.data, self.dtype = device, data, np.dtype(dtype)
+        source = data.source
         # Wide values lose their mean before they are narrowed.
-        self.real = np.promote_types(working_dtype(data.source.dtype), dtype)
-        factor = np.ones(data.source.shape[1]) if data.factor is None else data.factor
+        self.real = np.promote_types(working_dtype(source.dtype), dtype)
+        factor = np.ones(source.shape[1]) if data.factor is None else data.factor
         with np.errstate(all="ignore"):
-            self.by_feature = device.xp.asarray(
-                np.array([*data.shifts(self.real), factor], self.real)
-            )
+            gaps = [] if source.fill is None else [data.gaps(self.real)]
+            by_feature = np.array([*data.shifts(self.real), factor, *gaps], self.real)
+        self.by_feature = device.xp.asarray(by_feature)
         self.by_sample = self._weights(slice(None)) if data.transposed else None
-        length, width = data.shape
-        self.stripes = max(1, min(device.resident_threads // width, -(-length // RUN)))
+        self.stripes = count_stripes(device, data.shape)
+        self.program = Program(
+            "",
+            source.dtype,
+            self.real,
+            self.dtype,
+            transposed=data.transposed,
+            gaps=bool(gaps),
+            missing_code=getattr(source, "missing_code", None),
+        )
 
     def _weights(self, samples: slice) -> Array | None:
         weights = self.data.root_weights
@@ -37,21 +105,16 @@ class Centring:
             return None
         return self.device.xp.asarray(np.ascontiguousarray(weights[samples], self.real))
 
-    def vectors(self, rows: slice) -> tuple[Array, Array, Array, Array | None]:
-        """The two shifts, the factors and the root weights that apply to these rows of B."""
+    def vectors(self, rows: slice) -> tuple[Array, Array, Array, Array | None, Array | None]:
+        """The two shifts, factors, values of gaps and root weights for these rows of B."""
         features = rows if self.data.transposed else slice(None)
-        high, low, factor = (self.by_feature[index, features] for index in range(3))
-        return high, low, factor, self.by_sample if self.data.transposed else self._weights(rows)
+        high, low, factor, gaps = [*self.by_feature[:, features], None][:4]
+        weights = self.by_sample if self.data.transposed else self._weights(rows)
+        return high, low, factor, gaps, weights
 
-    def program(self, file: str) -> Program:
-        data = self.data
-        return Program(file, data.source.dtype, self.real, self.dtype, transposed=data.transposed)
-
-    def arguments(self, chunk: DenseChunk, rows: slice, shape: tuple[int, int]) -> tuple[Any, ...]:
-        """BLOCK_PARAMETERS of cells.cuh, for a block of `shape`."""
-        values = chunk.values
-        strides = (stride // values.itemsize for stride in values.strides)
-        return values, *strides, *chunk.shape, *self.vectors(rows), *shape, self.stripes
+    def cells(self, chunk: DenseChunk, rows: slice, seed: int = 0) -> Cells:
+        vectors, first_row = self.vectors(rows), (seed + rows.start) % 2**32
+        return Cells(self.device, chunk.values, vectors, self.program, self.stripes, first_row)
 
     def new_moments(self) -> Array:
         """Each stripe's sums and squares of the columns."""
@@ -63,22 +126,19 @@ class Centring:
         sums, squares = (self.device.xp.ones(len(moments)) @ by_stripe).get().reshape(2, -1)
         return sums, squares
 
-    def fill(
-        self, chunk: DenseChunk, rows: slice, block: Array | None, moments: Array | None
-    ) -> None:
-        """Write these rows of B to `block`, which may be larger, and their sums to `moments`."""
-        shape = chunk.shape if block is None else block.shape
-        arguments = *self.arguments(chunk, rows, shape), block, moments
-        self.program("centre.cu").launch(self.device, "centre", self.stripes * shape[1], *arguments)
-
     def dense(self, chunk: DenseChunk, rows: slice) -> Array:
         block = self.device.xp.empty(chunk.shape, self.dtype)
-        self.fill(chunk, rows, block, None)
+        self.cells(chunk, rows).fill(block, None)
         return block
 
     def implicit(self, chunk: SparseChunk, rows: slice) -> SparseBlock:
         assert self.real == FLOAT64
-        high, low, factor, weights = self.vectors(rows)
-        if self.data.transposed:
-            return SparseBlock(chunk, high + low, factor, None, weights)
-        return SparseBlock(chunk, None, weights, high + low, factor)
+        high, low, factor, _, weights = self.vectors(rows)
+        transposed, fill = self.data.transposed, self.data.source.fill
+        values: Any = chunk
+        if fill is not None:
+            fill = self.device.xp.asarray(fill[rows] if transposed else fill, FLOAT64)
+            values = FilledChunk(chunk, fill, by_row=transposed)
+        if transposed:
+            return SparseBlock(values, high + low, factor, None, weights)
+        return SparseBlock(values, None, weights, high + low, factor)

@@ -96,16 +96,34 @@ class SparseChunk:
         return DenseChunk(dense, self.dtype)
 
     def __matmul__(self, vectors: Array) -> Array:
+        return self.times(vectors)
+
+    def times(self, vectors: Array, fill: Array | None = None, by_row: bool = False) -> Array:
         xp = self.device.xp
         rows, columns = self.shape
         if vectors.ndim != 2 or len(vectors) != columns:
             raise ValueError(f"Cannot multiply shapes {self.shape} and {vectors.shape}.")
         count = vectors.shape[1]
         product = xp.empty((rows, count), FLOAT64)
-        self.launch(
-            "multiply", rows * count, xp.ascontiguousarray(vectors, FLOAT64), count, product
-        )
+        vectors = xp.ascontiguousarray(vectors, FLOAT64)
+        self.launch("multiply", rows * count, fill, by_row, vectors, count, product)
         return product
+
+
+@dataclass(frozen=True)
+class FilledChunk:
+    """A sparse chunk in whose products a NaN counts as the `fill` of its column, or of its row."""
+
+    chunk: SparseChunk
+    fill: Array
+    by_row: bool
+
+    @property
+    def T(self) -> "FilledChunk":
+        return FilledChunk(self.chunk.T, self.fill, not self.by_row)
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return self.chunk.times(vectors, self.fill, self.by_row)
 
 
 DeviceChunk = DenseChunk | SparseChunk

@@ -9,7 +9,7 @@ from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.passes import run_pass
 from gpupca.sources.centred import Centred
 
-# Below this share of stored values, sorting them by column is less work than writing the zeros.
+# Below this ratio of stored values, sorting them by column is less work than writing the zeros.
 THIN = 0.01
 
 
@@ -21,7 +21,7 @@ def column_sums(device: Device, data: Centred) -> tuple[np.ndarray, np.ndarray]:
 
     def add_dense(chunk: DeviceChunk, rows: slice) -> None:
         moments = device.xp.empty_like(total)
-        centring.fill(chunk.dense(), rows, None, moments)
+        centring.cells(chunk.dense(), rows).fill(None, moments)
         device.xp.add(total, moments, out=total)
 
     def add_stored(chunk: SparseChunk, rows: slice) -> None:

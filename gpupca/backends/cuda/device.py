@@ -35,6 +35,8 @@ class Device:
         cores = multiprocessors * (64 if self.capability <= 80 else 128)
         self._single_rate = 0.75 * cores * self._attribute("ClockRate") * 1e3
         self._double_slowdown = self._attribute("SingleToDoublePrecisionPerfRatio")
+        # Data-centre devices have quick float64 and far larger tensor cores than the rest.
+        self._data_centre = self._double_slowdown <= 2
         bus_bytes = self._attribute("GlobalMemoryBusWidth") / 8
         # Devices that share the host's memory may report no bus.
         self._read_rate = max(1e11, 0.85 * 2 * bus_bytes * self._attribute("MemoryClockRate") * 1e3)
@@ -62,23 +64,33 @@ class Device:
     def buffer_bytes(self) -> int:
         return _buffer_bytes(self.free_bytes())
 
-    def hardware(self, tensor_cores: bool) -> Hardware:
-        single, slowdown, free = self._single_rate, self._double_slowdown, self.free_bytes()
-        # Data-centre devices have quick float64 and far larger tensor cores than the rest.
-        data_centre = slowdown <= 2
-        rates = {"float64": single if data_centre else single / slowdown, "float32": single}
-        if tensor_cores:
-            rates["float16"] = single * (8 if data_centre else 2)
+    def rates(self, halves: bool, whole: bool) -> dict[str, float]:
+        """`Hardware.rates`, given whether its tensor cores multiply float16 and bytes well."""
+        single = self._single_rate
+        rates = {"float64": single / self._double_slowdown, "float32": single}
+        if self._data_centre:
+            rates["float64"] = single  # on tensor cores
+        if halves:
+            rates["float16"] = single * (8 if self._data_centre else 2)
+        if whole:
+            rates["int8"] = single * (16 if self._data_centre else 8)
+        if whole and not self._data_centre:
+            rates["split"] = rates["int8"] / 24  # 16 products, and cutting the cells up
+        return rates
+
+    def hardware(self, rates: dict[str, float]) -> Hardware:
+        free = self.free_bytes()
         return Hardware(
             backend="cuda",
             free_bytes=free,
             buffer_bytes=_buffer_bytes(free),
             rates=rates,
             read_rate=self._read_rate,
-            upload_rate=3e10 if data_centre else 1.2e10,
+            upload_rate=3e10 if self._data_centre else 1.2e10,
             eigh_rate=min(self._read_rate / 3, rates["float64"] / 4),
             eigh_latency=1.1e-5,
             step_latency=1.5e-3,
+            reduced_step_reads=1.0 if "float16" in rates else None,
             largest_eigh=LARGEST_EIGH,
         )
 

@@ -17,7 +17,8 @@ class KeptSource(Source):
         self.copy: DeviceChunk | None = copy
         self.shape, self.dtype, self.labels = original.shape, original.dtype, original.labels
         self.device, self.stored = original.device, original.stored
-        self.in_memory = original.in_memory
+        self.in_memory, self.fill = original.in_memory, original.fill
+        self.missing_code = getattr(original, "missing_code", None)
         self._cut: tuple[int, bool] | None = None
         self._blocks: list[tuple[int, DeviceChunk]] = []
 

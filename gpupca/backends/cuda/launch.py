@@ -39,15 +39,21 @@ class Program:
     output: np.dtype = FLOAT32
     position: np.dtype = INT32
     transposed: bool = False
+    gaps: bool = False
+    missing_code: int | None = None
+    width: int = 1
+    slices: int = 1
 
     def code(self) -> str:
         # One text, because CuPy's disk cache does not notice a change in an included file.
         folder = files("gpupca.kernels")
         types = ("stored", "real", "output", "position")
+        numbers = ("transposed", "gaps", "missing_code", "width", "slices")
+        macros = {name: C_TYPES[getattr(self, name).name] for name in types}
+        macros |= {name: f"{n:d}" for name in numbers if (n := getattr(self, name)) is not None}
         return "\n".join(
             [
-                *(f"#define GPUPCA_{t.upper()} {C_TYPES[getattr(self, t).name]}" for t in types),
-                f"#define GPUPCA_TRANSPOSED {int(self.transposed)}",
+                *(f"#define GPUPCA_{name.upper()} {value}" for name, value in macros.items()),
                 (folder / "cells.cuh").read_text("utf-8"),
                 (folder / self.file).read_text("utf-8"),
             ]

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Array, longest_sum, scores_of
+from gpupca.backends.base import FLOAT32, FLOAT64, Array
 from gpupca.backends.cuda.centring import Centring
 from gpupca.backends.cuda.chunks import DenseChunk
 from gpupca.backends.cuda.device import Device
+from gpupca.backends.cuda.gemm import SCORE_DEPTH, partial_bytes, product
 from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.passes import run_pass
 from gpupca.backends.cuda.results import Results
@@ -22,12 +23,31 @@ from gpupca.sources.centred import Centred
 LEAST_CELLS = 1 << 22
 # With more axes the product takes so much longer than centring that there is little to gain.
 MOST_AXES = 256
+# The mean may be this many times as long as a row's distance from it. Equal terms leave a float32
+# sum 3e-6 of the raw row's length off, and a float64 one 3e-14.
+REACH = {FLOAT32: 2.4, FLOAT64: 16.0}
+DEPTHS = {FLOAT32: SCORE_DEPTH, FLOAT64: 1024}
+
+
+def score_bytes(axes: Array) -> int:
+    """What the parts of one row's scores take."""
+    return axes.itemsize // 4 * partial_bytes(len(axes), axes[0].size, DEPTHS[axes.dtype])
+
+
+def scores_of(device: Device, block: Array, axes: Array) -> Array:
+    """`Backend.scores`."""
+    depth = SCORE_DEPTH if axes.dtype == FLOAT32 else 16 * DEPTHS[FLOAT64]
+    if len(axes) <= depth or block.dtype != axes.dtype or not (block.size and axes.size):
+        return block @ axes
+    scores = product(device, block, axes.reshape(len(axes), -1), depth, axes.dtype)
+    return scores.reshape(len(block), *axes.shape[1:])
 
 
 def suits_shortcut(data: Centred, axes: Array, out: Any) -> bool:
     source, (n, d) = data.source, data.shape
     return (
         source.stored is None
+        and source.fill is None
         and source.dtype == axes.dtype
         and out.dtype.itemsize >= axes.itemsize
         and data.root_weights is None
@@ -35,7 +55,6 @@ def suits_shortcut(data: Centred, axes: Array, out: Any) -> bool:
         and (data.factor is None or data.factor.min() > 1e-20)  # or the scaled axes underflow
         and n * d >= LEAST_CELLS
         and axes.ndim == 2
-        and d <= longest_sum(n, axes)
         and 0 < axes.shape[1] <= MOST_AXES
     )
 
@@ -50,9 +69,9 @@ def project_by_shortcut(device: Device, data: Centred, axes: Array, out: Any) ->
         if shortcut.fill(chunk, scores):
             results.store_finite(rows, scores)
         else:
-            results.store(rows, scores_of(centring.dense(chunk, rows), axes))
+            results.store(rows, scores_of(device, centring.dense(chunk, rows), axes))
 
-    row_bytes = results.row_bytes + data.shape[1] * axes.itemsize
+    row_bytes = results.row_bytes + data.shape[1] * axes.itemsize + score_bytes(axes)
     run_pass(device, data, consume, row_bytes, max_rows=results.max_rows)
     return bool(results.finite)
 
@@ -66,9 +85,8 @@ class _Shortcut:
         mean = np.add(*data.shifts(FLOAT64))
         factor = np.ones(d) if data.factor is None else data.factor
         wide = axes.astype(FLOAT64)
-        scaled = wide * xp.asarray(factor)[:, None]
-        self.axes = scaled.astype(axes.dtype)
-        self.shift = (xp.asarray(mean) @ scaled).astype(axes.dtype)
+        self.axes = (wide * xp.asarray(factor)[:, None]).astype(axes.dtype)
+        self.shift = xp.asarray(mean) @ self.axes
 
         gram = (wide.T @ wide).get()
         with np.errstate(all="ignore"):
@@ -76,23 +94,20 @@ class _Shortcut:
             # Gershgorin's bound on how far the axes, at unit length, can stretch a squared length.
             stretch = abs(gram * inverse * inverse[:, None]).sum(axis=1).max()
             self.to_distance = xp.asarray(inverse**2 / stretch)
-            # A sum of d terms errs by about √d roundings, and scores are allowed about a hundred.
-            reach = min(16, 100 / np.sqrt(d))
-            self.least_distance = float(np.square(mean * factor).sum() / reach**2)
+            self.least_distance = float(np.square(mean * factor).sum() / REACH[axes.dtype] ** 2)
         self.holds = True
 
     def fill(self, chunk: DenseChunk, scores: Array) -> bool:
         """Set the row-major `scores`, all finite, or return False if the chunk must be centred."""
         if self.holds:
-            products, doubt = chunk.values @ self.axes, self.device.xp.zeros((), np.uint32)
-            rows, count = scores.shape
-            stripes = min(rows, -(-self.device.resident_threads // count))
-            Program("finish_scores.cu", real=scores.dtype).launch(
-                self.device,
-                "finish_scores",
-                stripes * count,
-                *(products, rows, count, stripes, self.shift),
-                *(self.to_distance, self.least_distance, scores, doubt),
+            device, depth = self.device, DEPTHS[scores.dtype]
+            product(device, chunk.values, self.axes, depth, scores, (None, self.shift))
+            threads, doubt = (
+                min(scores.size, device.resident_threads),
+                device.xp.zeros((), "uint32"),
             )
+            arguments = *scores.shape, threads, self.to_distance, self.least_distance, doubt
+            program = Program("partials.cu", real=scores.dtype, output=scores.dtype)
+            program.launch(device, "check_scores", threads, scores, *arguments)
             self.holds = not doubt
         return self.holds

@@ -1,17 +1,20 @@
-"""A device's first float16 scatters, compared with float64 on the host."""
+"""A device's first products on tensor cores, compared with float64 on the host."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 
 from gpupca.backends.base import Scatter
 from gpupca.backends.cuda.device import Device
+from gpupca.backends.cuda.gemm import multiply_batches
 from gpupca.backends.cuda.scatter import HALF_DEPTH, HalfScatter
 from gpupca.sources.centred import Centred
 from gpupca.sources.dense import DenseSource
 
 OLDEST_CAPABILITY = 75
-# The share of a sum lost for each row in it. The least is assumed even where less is measured,
+# The ratio of a sum lost for each row in it. The least is assumed even where less is measured,
 # because cuBLAS may split a small product into shorter sums than it does a large one.
 LEAST_TRUNCATION, WORST_TRUNCATION = 8e-9, 4e-8
 HEADROOM = 1.25
@@ -23,15 +26,36 @@ def tensor_core_truncation(device: Device) -> float | None:
     """What `HalfScatter` must allow for on this device, or None if it should not run there."""
     if device.capability < OLDEST_CAPABILITY:
         return None
-    try:
+    with _unless_lacking(device):
         measured = HEADROOM * _measure_truncation(device)
         truncation = max(LEAST_TRUNCATION, measured)
         return truncation if measured <= WORST_TRUNCATION and _holds(device, truncation) else None
+    return None
+
+
+@cache
+def multiplies_bytes(device: Device) -> bool:
+    """Whether batches of 8-bit products are exact, also past the 24 bits of a float."""
+    if device.capability < OLDEST_CAPABILITY:
+        return False
+    values = np.random.default_rng(0).integers(-128, -96, (16, 2, 2048), np.int8)
+    with _unless_lacking(device):
+        xp, wide = device.xp, values.astype(np.float64).swapaxes(0, 1)
+        columns = xp.asarray(values).swapaxes(0, 1)
+        products = xp.empty((2, 16, 16), np.int32)
+        multiply_batches(device, columns, columns.swapaxes(1, 2), products)
+        return np.array_equal(products.get(), wide @ wide.swapaxes(1, 2))
+    return False
+
+
+@contextmanager
+def _unless_lacking(device: Device) -> Iterator[None]:
+    """Any other failure may pass, so it is raised, and the next call checks again."""
+    try:
+        yield
     except device.cublas.CUBLASError as error:
-        # Any other failure may pass, so it is raised, and the next call checks again.
         if error.status not in CUBLAS_LACKS_IT:
             raise
-        return None
 
 
 def _scatters(device: Device, values: np.ndarray, truncation: float) -> tuple[Scatter, np.ndarray]:

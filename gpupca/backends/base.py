@@ -247,6 +247,18 @@ class Backend(ABC):
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
         """Bᵀ·root_weights and the diagonal of BᵀB, in float64 arithmetic. B is not transposed."""
 
+    def observed_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
+        """By column, the weight of the cells that are not missing, and their `column_sums`."""
+        xp = self.xp
+        roots = None if data.root_weights is None else self.asarray(data.root_weights)
+
+        def sums(block: Array, rows: slice) -> tuple[Array, Array]:
+            seen, own = block == block, xp.ones(len(block)) if roots is None else roots[rows]
+            return own * own @ seen.astype(FLOAT64), own @ xp.where(seen, block, 0)
+
+        observed, totals = map(self.to_host, self.fold(data, sums, FLOAT64))
+        return observed, totals
+
     @abstractmethod
     def scatter(self, data: Centred, arithmetic: str) -> Scatter:
         """BᵀB in one pass, in one of the arithmetics of `Hardware.rates`."""

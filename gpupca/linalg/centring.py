@@ -101,7 +101,7 @@ def columns_from_sums(
             divisor = np.where(scale > 0, scale, divisor)
     factor = None if divisor is None else 1 / divisor
     cancelled = bool((squares > CANCELLATION_LIMIT * centred).any())
-    data = Centred(data.source, data.origin, offset, factor, data.root_weights)
+    data = Centred(data.source, data.origin, offset, factor, data.root_weights, variance=variance)
     return Columns(data, weight, mean, variance, divisor, cancelled)
 
 

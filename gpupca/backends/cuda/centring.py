@@ -96,7 +96,7 @@ class Centring:
             self.dtype,
             transposed=data.transposed,
             gaps=bool(gaps),
-            missing_code=getattr(source, "missing_code", None),
+            missing_code=source.missing_code,
         )
 
     def _weights(self, samples: slice) -> Array | None:

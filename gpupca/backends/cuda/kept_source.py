@@ -18,7 +18,7 @@ class KeptSource(Source):
         self.shape, self.dtype, self.labels = original.shape, original.dtype, original.labels
         self.device, self.stored = original.device, original.stored
         self.in_memory, self.fill = original.in_memory, original.fill
-        self.missing_code = getattr(original, "missing_code", None)
+        self.missing_code = original.missing_code
         self._cut: tuple[int, bool] | None = None
         self._blocks: list[tuple[int, DeviceChunk]] = []
 

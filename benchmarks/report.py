@@ -106,12 +106,12 @@ def markdown(results: Sequence[Result]) -> str:
     return markdown_table(header, map(row, results))
 
 
-def write_json(path: Path, results: Sequence[Result], **extra: Any) -> None:
+def write_json(path: Path, results: Sequence[Result]) -> None:
     records = [
         asdict(result) | {"ratio": result.ratio(), "ratio_to_right": result.ratio(right=True)}
         for result in results
     ]
-    content = {"arguments": sys.argv[1:], "machine": machine(), **extra, "results": records}
+    content = {"arguments": sys.argv[1:], "machine": machine(), "results": records}
     path.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 

@@ -14,7 +14,6 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.draws import draw
 from benchmarks.measure import BRISK, Result, measure
-from benchmarks.startup import measure_startup
 from benchmarks.workload import has_gpu
 
 SLOW_PEER_SECONDS = 0.01  # below this, a time is mostly a library's fixed cost
@@ -73,7 +72,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--min-cells", type=float, default=0, help="leave out smaller inputs")
     parser.add_argument("--backend", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--only", type=int, nargs="+", metavar="INDEX", help="repeat these draws")
-    parser.add_argument("--no-startup", action="store_true", help="skip the fresh processes")
     parser.add_argument("--json", type=Path, help="write the results here")
     options = parser.parse_args(arguments)
     if options.max_cells < LEAST_CELLS:
@@ -83,7 +81,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.backend == "cuda" and not has_gpu():
         parser.error("--backend cuda needs a GPU; gpupca.show_config() says what is missing")
 
-    startup = [] if options.only or options.no_startup else measure_startup()
     results, deadline = [], time.monotonic() + options.seconds
     for index in options.only or itertools.count():
         workload = draw(
@@ -95,18 +92,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         results.append(measure(workload, BRISK))
         print(report.lines(results[-1]), flush=True)
         if options.json:
-            report.write_json(options.json, results, startup=startup)
+            report.write_json(options.json, results)
         if time.monotonic() > deadline:
             break
 
     print("", *summary(results), sep="\n")
-    if startup:
-        rows = [
-            [run["name"], run["shape"], *map(report.duration, run["seconds"].values())]
-            for run in startup
-        ]
-        header = ["fresh process", "float32 input", *startup[0]["seconds"]]
-        print("", report.markdown_table(header, rows), sep="\n")
     return int(any(result.faulty for result in results))
 
 

@@ -1,4 +1,6 @@
 import os
+import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,6 +22,7 @@ if find_spec("hypothesis"):
     )
     settings.load_profile("seeded")
 
+COMPILER = shutil.which(os.environ.get("CXX", "c++"))
 HAS_GPU = cuda_works(os.getpid())
 
 
@@ -35,6 +38,13 @@ def backend(request):
         with emulation.install():
             yield request.param
         cuda_works.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def _emulator_needs_linux(monkeypatch):
+    if sys.platform != "linux" or not COMPILER:
+        reason = "the CUDA emulator needs Linux and a C++ compiler"
+        monkeypatch.setattr("tests.emulation.install", lambda *_: pytest.skip(reason))
 
 
 def pytest_runtest_setup(item):

@@ -70,7 +70,8 @@ def _states(text, default):
 @each
 def test_sections(name):
     is_method = name.rpartition(".")[0] in DOCUMENTED
-    assert ", ".join(faults(DOCUMENTED[name], docstring(name), is_method)) == ""
+    found = list(faults(DOCUMENTED[name], docstring(name), is_method))
+    assert not found, "; ".join(found)
 
 
 @each

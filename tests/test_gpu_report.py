@@ -111,7 +111,7 @@ def test_inputs_are_cut_to_the_device_and_lose_their_target():
     assert jobs.fitted_to(tall, 8 << 30, 64 << 30).data.columns == 768
 
 
-@pytest.mark.skipif(HAS_GPU, reason="a GPU is timed")
+@pytest.mark.skipif(HAS_GPU or sys.platform != "linux", reason="needs the emulator")
 def test_the_emulator_gives_stages_but_no_times(tmp_path):
     with Worker(sections.JOBS, tmp_path) as worker:
         assert worker.call(200, "machine")["device"] is None

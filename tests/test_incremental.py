@@ -71,7 +71,7 @@ def test_a_stream_resumes_from_a_pickle_or_a_file(backend, tmp_path):
     model = streamed(X[:1100], 500, 4, backend=backend)
     save(model, tmp_path / "model.npz")
     for resumed in (pickle.loads(pickle.dumps(model)), load(tmp_path / "model.npz")):
-        assert isinstance(resumed._summary.matrix, np.ndarray)
+        assert isinstance(resumed._moments.matrix, np.ndarray)
         assert_promise(resumed, X[:1100])
         assert_promise(resumed.set_params(backend="cpu").partial_fit(X[1100:]), X)
     assert_promise(model.set_params(backend="cpu").partial_fit(X[1100:]), X)

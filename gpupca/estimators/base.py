@@ -37,7 +37,6 @@ class Estimator(Storable, BaseEstimator):
     n_components_: int
     plan_: Plan
     _labels: np.ndarray | None  # column labels that are not text; set by every fit
-    _accepts_missing = False
     _shapes: ClassVar = {"n_features_in_": "d", "feature_names_in_": "d", "_labels": "d"}
 
     def __sklearn_tags__(self) -> Tags:
@@ -47,6 +46,10 @@ class Estimator(Storable, BaseEstimator):
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    @property
+    def _accepts_missing(self) -> bool:
+        return False
 
     @property
     def _setting(self) -> str:
@@ -59,14 +62,19 @@ class Estimator(Storable, BaseEstimator):
         try:
             source = as_source(X, allow_missing=self._accepts_missing)
             self._record_columns(source)
-            with self._progress("fit"), choice.one_call() as fallback:
+            with self._progress("fit"), self._noting_fallback():
                 yield source
-            if fallback.reason is not None:
-                self._note_fallback(fallback.reason)
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+
+    @contextmanager
+    def _noting_fallback(self) -> Iterator[None]:
+        with choice.one_call() as fallback:
+            yield
+        if fallback.reason is not None:
+            self._note_fallback(fallback.reason)
 
     def _note_fallback(self, reason: str) -> None:
         if "plan_" in self.__dict__:

@@ -1,4 +1,4 @@
-"""A fitted model as scikit-learn objects, for places that cannot install gpupca."""
+"""A fitted model for places that cannot install gpupca: a matrix, torch, or scikit-learn."""
 
 import copy
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.pca.model import LinearModel
+from gpupca.pca.rows import Scores
 
 SHARED_ATTRIBUTES = (
     "components_",
@@ -20,27 +21,62 @@ SHARED_ATTRIBUTES = (
 )
 
 
-def sklearn_equivalent(model: Any, linear: LinearModel) -> Any:
+def affine(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+    matrix = np.array(scores.slope(), scores.dtype, order="C")
+    # From the rounded matrix, so that its rounding acts on x − mean and not on x.
+    return matrix, (-scores.standardise.mean @ matrix).astype(scores.dtype)
+
+
+def torch_module(scores: Scores) -> Any:
+    """A traced graph, whose pickle holds its code, where a class of ours would need gpupca."""
+    import torch
+    import torch.fx
+
+    (mean, _, fill), result = scores.standardise, getattr(torch, scores.dtype.name)
+    dtype = np.float64 if scores.needs_float64 else scores.dtype
+    high = mean.astype(dtype)
+    buffers = {"mean": high, "mean_remainder": mean - high, "matrix": scores.slope()}
+    if fill is not None:
+        buffers["missing"] = fill - mean
+
+    class Projection(torch.nn.Module):
+        def forward(self, rows: Any) -> Any:
+            centred = (rows - self.mean) - self.mean_remainder
+            if fill is not None:
+                centred = torch.where(torch.isnan(rows), self.missing, centred)
+            product = centred @ self.matrix.type_as(centred)
+            return product.to(result) if scores.needs_float64 else product
+
+    module = Projection()
+    for name, values in buffers.items():
+        module.register_buffer(name, torch.from_numpy(np.array(values, dtype, order="C")))
+    return torch.fx.symbolic_trace(module)
+
+
+def sklearn_equivalent(model: Any, linear: LinearModel, fill: np.ndarray | None) -> Any:
     from sklearn.decomposition import PCA
+    from sklearn.impute import SimpleImputer
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import StandardScaler
 
     pca = PCA(model.n_components_, whiten=model.whiten)
     for name in SHARED_ATTRIBUTES:
-        setattr(pca, name, copy.copy(getattr(model, name)))
+        if hasattr(model, name):
+            setattr(pca, name, copy.copy(getattr(model, name)))
     axes, live = linear.exact(model.components_)
     # scikit-learn centres after it multiplies, which float32 cannot afford far from zero.
     pca.components_ = axes.astype(np.float64)
     if model.whiten:
-        pca.components_[~live] = 0
-    first = result = pca
+        # Converters such as skl2onnx divide by the variance, whatever it is.
+        pca.components_[~live], pca.explained_variance_[~live] = 0, 1
+    steps = [] if fill is None else [("fill", SimpleImputer().fit(fill[None]))]
     if model.scale_ is not None:
         # A scaler that centres refuses sparse input, so the PCA step does the centring.
-        first = StandardScaler(with_mean=False)
-        first.mean_, first.scale_, first.var_ = pca.mean_, model.scale_.copy(), model.scale_**2
-        first.n_features_in_, first.n_samples_seen_ = model.n_features_in_, model.n_samples_
+        scaler = StandardScaler(with_mean=False).fit(pca.mean_[None])
+        scaler.scale_, scaler.var_ = model.scale_.copy(), model.scale_**2
         pca.mean_ = pca.mean_ / model.scale_
-        result = Pipeline([("scale", first), ("pca", pca)])
+        steps.append(("scale", scaler))
+    steps.append(("pca", pca))
     if hasattr(model, "feature_names_in_"):
-        first.feature_names_in_ = model.feature_names_in_.copy()
-    return result
+        steps[0][1].feature_names_in_ = model.feature_names_in_.copy()
+    return Pipeline(steps) if len(steps) > 1 else pca

@@ -21,6 +21,7 @@ from gpupca.pca.rows import Likelihoods, Scores, Standardiser
 from gpupca.sources import results
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+from gpupca.sources.weights import on_host
 
 
 class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
@@ -113,7 +114,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         >>> round(PCA(2).fit(X).score(X), 2)
         -2.7
         """
-        return float(self.score_samples(X).mean())
+        return float(on_host(self.score_samples(X).mean()))
 
     def get_covariance(self) -> np.ndarray:
         """Give the covariance of the probabilistic PCA model.
@@ -188,7 +189,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         array([[10.]])
         """
         self._require_fitted()
-        return sklearn_equivalent(self, self._model)
+        return sklearn_equivalent(self, self._model, self._standardiser().fill)
 
     def _adopt(self, found: Decomposition) -> None:
         self._model = LinearModel.of(found)
@@ -243,12 +244,15 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
             return self.components_.T
         return self._model.whitening_axes(self.components_, self.explained_variance_)
 
+    def _scores(self, dtype: np.dtype) -> Scores:
+        steep, total = self.whiten and self._model.steep, self._model.total_variance
+        return Scores(self._standardiser(), self._axes(), dtype, total, steep)
+
     def _scores_job(self, source: Source) -> RowJob:
-        model, dtype = self._model, self._result_dtype(source)
+        dtype = self._result_dtype(source)
         if hasattr(self, "_project"):  # LEGACY
             return RowJob("transform", (len(self.components_),), dtype, Work(), self._legacy_fill)
-        steep = self.whiten and model.steep
-        return Scores(self._standardiser(), self._axes(), dtype, model.total_variance, steep).job()
+        return self._scores(dtype).job()
 
     def _check_scores_ahead(
         self, backend: Backend, source: Source, selection: Any, out: Any

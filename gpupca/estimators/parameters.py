@@ -8,6 +8,10 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gpupca.pca.selection import Selection
+from gpupca.sources.weights import on_host
+
+# Within this, scaled float32 values stay in range whenever their results do.
+LARGEST_SCALE = 1e30
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -49,6 +53,32 @@ def check_selection(n_components: Any, shape: tuple[int, int]) -> Selection:
         "The 'n_components' parameter must be an integer count, a fraction of the variance "
         f"strictly between 0 and 1, 'mle', 'parallel' or None, not {n_components!r}."
     )
+
+
+def check_scale(scale: Any, columns: int, names: tuple[str, ...] = ()) -> Any:
+    """`scale` as a bool, one of `names`, or a new float64 divisor for each column."""
+    if isinstance(scale, bool | np.bool_):
+        return bool(scale)
+    if isinstance(scale, str) and scale in names:
+        return scale
+    values = np.asarray(on_host(scale))
+    if values.ndim == 0 or values.dtype.kind not in "iuf":
+        options = ", ".join(map(repr, (True, False, *names)))
+        raise ValueError(
+            f"The 'scale' parameter must be one of {options}, or a divisor for each column, "
+            f"not {scale!r}."
+        )
+    if values.shape != (columns,):
+        raise ValueError(f"scale has shape {values.shape}, but X has {columns} columns.")
+    values = np.ma.filled(np.ma.asarray(on_host(scale), np.float64), np.nan).copy()
+    usable = (values > 1 / LARGEST_SCALE) & (values < LARGEST_SCALE)
+    if not usable.all():
+        column = int(usable.argmin())
+        raise ValueError(
+            f"scale must lie between {1 / LARGEST_SCALE:g} and {LARGEST_SCALE:g}, but is "
+            f"{values[column]} for column {column}. Use 1 to leave a column as it is."
+        )
+    return values
 
 
 def check_enough_rows(rows: int, weights: np.ndarray | None = None) -> None:

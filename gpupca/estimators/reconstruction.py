@@ -1,11 +1,12 @@
-"""`inverse_transform`, for every estimator whose rows are scores times components plus a mean."""
+"""What every estimator offers whose rows are scores times components plus a mean."""
 
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gpupca.estimators import export
 from gpupca.estimators.base import Estimator
-from gpupca.pca.rows import Reconstruction
+from gpupca.pca.rows import Reconstruction, Scores
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.weights import on_host
 
@@ -44,6 +45,55 @@ class Reconstructing(Estimator):
         scores = self._scores_source(X)
         axes = self._inverse_axes().astype(self._result_dtype(scores), copy=False)
         return self._each_row(scores, Reconstruction(axes, self.mean_).job())
+
+    def to_affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """Export `transform` as one matrix and one bias, with scaling and whitening folded in.
+
+        The form has no room for missing cells, and loses digits on data far from zero: as many as
+        the mean has beyond the spread. `to_torch` has neither limit.
+
+        Returns
+        -------
+        matrix : ndarray of shape (n_features_in_, n_components_)
+            In the type of `components_`.
+        bias : ndarray of shape (n_components_,)
+            The scores of X are ``X @ matrix + bias``.
+
+        Examples
+        --------
+        >>> from gpupca import PCA
+        >>> matrix, bias = PCA(1).fit([[0, 0], [3, 4], [6, 8]]).to_affine()
+        >>> [[9, 12]] @ matrix + bias
+        array([[10.]])
+        """
+        self._require_fitted()
+        return export.affine(self._scores(self.components_.dtype))
+
+    def to_torch(self) -> Any:
+        """Export `transform` as a module that needs only torch, and passes gradients.
+
+        It subtracts the mean before it multiplies, so it keeps its digits far from zero.
+
+        Returns
+        -------
+        torch.nn.Module
+            It takes a tensor whose last axis holds the features. Its arrays are buffers, so
+            ``.to(device)`` moves them and training leaves them alone.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from gpupca import PCA
+        >>> module = PCA(1).fit([[0, 0], [3, 4], [6, 8]]).to_torch()
+        >>> module(torch.tensor([[9.0, 12.0]]))
+        tensor([[10.]], dtype=torch.float64)
+        """
+        self._require_fitted()
+        return export.torch_module(self._scores(self.components_.dtype))
+
+    def _scores(self, dtype: np.dtype) -> Scores:
+        """The linear map of `transform`, for results of `dtype`."""
+        raise NotImplementedError
 
     @property
     def _n_features_out(self) -> int:

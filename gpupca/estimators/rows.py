@@ -14,7 +14,7 @@ from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
 from gpupca.linalg.row_job import RowJob
-from gpupca.sources import as_source, results
+from gpupca.sources import as_source, gradients, results
 from gpupca.sources.base import Source
 
 # Under these, setting up a pass takes longer than the arithmetic.
@@ -29,18 +29,22 @@ def compute(
     progress_bar: Callable[[str], AbstractContextManager[Any]] = nullcontext,
 ) -> Any:
     """The job's result in `out`, or else in the kind of container that the data came in."""
-    if out is None and (result := _without_a_pass(setting, source, job)) is not None:
-        return result
-    with progress_bar(job.action):
-        task = partial(_by_pass, source=source, job=job, out=out)
-        return choice.run(setting_for(setting, out), source, job.cost, task)
+    result = _without_a_pass(setting, source, job) if out is None else None
+    if result is None:
+        with progress_bar(job.action):
+            task = partial(_by_pass, source=source, job=job, out=out)
+            result = choice.run(setting_for(setting, out), source, job.cost, task)
+    return result if source.tracked is None else _with_gradient(source, job, result, out)
 
 
-def compute_on(backend: Backend, source: Source, job: RowJob, out: Any, setting: str) -> Any:
-    """The same inside a fit, whose backend is active and may hold a copy of the source."""
-    if out is None and (result := _without_a_pass(setting, source, job)) is not None:
-        return result
-    return _by_pass(backend, source, job, out)
+def compute_on(
+    backend: Backend, source: Source, job: RowJob, out: Any, setting: str, kept: Any = None
+) -> Any:
+    """The same inside a fit, whose backend is active and may have `kept` a copy of the source."""
+    result = _without_a_pass(setting, source, job) if out is None else None
+    if result is None:
+        result = _by_pass(backend, kept or source, job, out)
+    return result if source.tracked is None else _with_gradient(source, job, result, out)
 
 
 def setting_for(setting: str, out: Any) -> str:
@@ -83,6 +87,14 @@ def _by_pass(backend: Backend, source: Source, job: RowJob, out: Any) -> Any:
     result = backend.empty_result(source, shape, job.dtype)
     job.fill(backend, source, result)
     return source.wrap(result)
+
+
+def _with_gradient(source: Source, job: RowJob, result: Any, out: Any) -> Any:
+    if out is not None and not hasattr(out, "requires_grad"):
+        return out
+    slope, values = None if job.slope is None else job.slope(), result.detach()
+    tracked = gradients.attach(source.tracked, values, slope, job.action, job.accepts_missing)
+    return tracked if out is None else out.copy_(tracked.clone())
 
 
 def _of_chunk(setting: str, job: RowJob, labels: tuple[Hashable, ...] | None, chunk: Any) -> Any:

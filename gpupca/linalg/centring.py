@@ -1,6 +1,7 @@
 """Column means and scales, and the errors for values that a pass cannot use."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -9,13 +10,20 @@ from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 from gpupca.sources.views import RowSubset
 
-# True for the deviation, or a spread for each column, where 0 falls back to the deviation.
-Scale = bool | np.ndarray
+# True for the standard deviation; a spread for each column, where 0 falls back to that; or
+# "binomial" for the standard deviation that a genotype's mean implies.
+Scale = bool | np.ndarray | Literal["binomial"]
 
 # Beyond this ratio of squares about the origin to squares about the mean, measure again.
 CANCELLATION_LIMIT = 100.0
 # Variances, and the sums of them that solvers form, must stay clear of float64's limits.
 SMALLEST_VARIANCE, LARGEST_VARIANCE = 1e-280, 1e280
+
+
+MISSING_REMEDY = (
+    'PCA(missing="mean") counts each as its column\'s mean, and ProbabilisticPCA estimates them. '
+    "Or drop those rows."
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ def centres_implicitly(data: Centred, total_variance: float, dtype: np.dtype) ->
 
 def guess_origin(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
     """A point near the mean, which equals a constant column's value exactly."""
+    if source.fill is not None:
+        return source.fill
 
     def of_part(backend: Backend, part: Source, rows: slice) -> np.ndarray:
         return _sample_mean(backend, part, None if weights is None else weights[rows])
@@ -95,7 +105,9 @@ def columns_from_sums(
         mean, centred = data.origin + offset, np.maximum(squares - sums * offset, 0)
     variance = centred / (weight - 1)
     divisor = None
-    if scale is not False:
+    if isinstance(scale, str):
+        divisor = _binomial_std(data.source, sums / weight if data.origin is None else mean)
+    elif scale is not False:
         divisor = np.where(variance > 0, np.sqrt(variance), 1.0)
         if scale is not True:
             divisor = np.where(scale > 0, scale, divisor)
@@ -103,6 +115,18 @@ def columns_from_sums(
     cancelled = bool((squares > CANCELLATION_LIMIT * centred).any())
     data = Centred(data.source, data.origin, offset, factor, data.root_weights, variance=variance)
     return Columns(data, weight, mean, variance, divisor, cancelled)
+
+
+def _binomial_std(source: Source, mean: np.ndarray) -> np.ndarray:
+    outside = np.abs(mean - 1) > 1 + 1e-6
+    if outside.any():
+        column = int(outside.argmax())
+        raise ValueError(
+            f"scale='binomial' takes allele counts from 0 to 2, but {source.column_name(column)} "
+            f"has a mean of {mean[column]:g}. Set missing calls to NaN, or use scale=True."
+        )
+    variance = mean * (1 - mean / 2)
+    return np.sqrt(np.where(variance > 1e-12, variance, 1.0))
 
 
 def measure_columns(
@@ -168,7 +192,7 @@ def refuse_non_finite(backend: Backend, source: Source) -> None:
 
     nans, infinities = map(backend.to_host, backend.fold(Centred(source), count, FLOAT64))
     for counts, kind, remedy in (
-        (nans, "NaN", "Drop or impute them, or use ProbabilisticPCA, which accepts NaN."),
+        (nans, "NaN", MISSING_REMEDY),
         (infinities, "infinity", "Drop those rows or replace the values."),
     ):
         if counts.any():

@@ -20,4 +20,6 @@ class RowJob(NamedTuple):
     fill: Callable[[Backend, Source, Any], object]  # sets its last argument, or raises
     # The result of a few raw host rows with no set-up, or None if `fill` must take over.
     few: Callable[[np.ndarray], np.ndarray | None] | None = None
+    # If the result is X @ matrix plus a constant, gives the matrix, for gradients.
+    slope: Callable[[], np.ndarray] | None = None
     accepts_missing: bool = False  # set by the estimator

@@ -1,6 +1,7 @@
 """Runs a PCA fit: plan it, solve it, keep the components asked for."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def decompose(
     n_components: Selection,
     *,
     center: bool = True,
-    scale: bool | str = False,
+    scale: Scale | str = False,
     weights: np.ndarray | None = None,
     solver: str = "auto",
     seed: int = 0,
@@ -38,9 +39,11 @@ def decompose(
     work, hardware = Workload.of(source, n_components), backend.hardware()
     options = routes(work, hardware, solver)
     route = options[0]
-    if route.solver != "covariance" or scale == "robust":
+    robust = isinstance(scale, str) and scale == "robust"
+    if route.solver != "covariance" or robust:
         source = backend.keep(source)
-    spread = _spread(backend, source, scale, weights)
+    spread = interquartile_range(backend, source, weights) if robust else cast(Scale, scale)
+    spread = bool(spread) if isinstance(spread, np.bool_) else spread
     job = Job(backend, source, n_components, center, spread, weights, seed, work.promise)
     reason = REASONS[route.solver] if solver == "auto" else f"svd_solver={solver!r}"
     found = _follow(job, work, hardware, *options)
@@ -50,12 +53,6 @@ def decompose(
         assert found is not None
     plan = Plan(backend.name, route.solver, job.arithmetic, job.passes, route.state_bytes, reason)
     return found.leading(select_count(backend, n_components, found, seed)), plan
-
-
-def _spread(
-    backend: Backend, source: Source, scale: bool | str, weights: np.ndarray | None
-) -> Scale:
-    return interquartile_range(backend, source, weights) if scale == "robust" else bool(scale)
 
 
 def _follow(

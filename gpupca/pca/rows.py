@@ -1,6 +1,5 @@
 """Row-by-row results of a model that ends in components: scores, rows and likelihoods."""
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from gpupca.linalg import projection
 from gpupca.linalg.centring import centres_implicitly
 from gpupca.linalg.distances import log_likelihoods
 from gpupca.linalg.row_job import RowJob
+from gpupca.pca.missing import filled
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -23,9 +23,7 @@ class Standardiser(NamedTuple):
     fill: np.ndarray | None = None  # what missing cells count as
 
     def __call__(self, source: Source) -> Centred:
-        if self.fill is not None:
-            source = copy.copy(source)
-            source.fill = self.fill
+        source = source if self.fill is None else filled(source.coded(), self.fill)
         return Centred(source, self.mean, factor=None if self.scale is None else 1 / self.scale)
 
 
@@ -38,7 +36,12 @@ class Scores(NamedTuple):
 
     def job(self) -> RowJob:
         work = Work(self.axes.shape[1], float64=self.needs_float64 or self.dtype == FLOAT64)
-        return RowJob("transform", self.axes.shape[1:], self.dtype, work, self.fill, self.few)
+        shape = self.axes.shape[1:]
+        return RowJob("transform", shape, self.dtype, work, self.fill, self.few, self.slope)
+
+    def slope(self) -> np.ndarray:
+        scale = self.standardise.scale
+        return np.ascontiguousarray(self.axes if scale is None else self.axes / scale[:, None])
 
     def fill(self, backend: Backend, source: Source, out: Any) -> None:
         data = self.standardise(source)
@@ -47,7 +50,8 @@ class Scores(NamedTuple):
         projection.project(backend, data, self.axes, arithmetic, out, implicit=implicit)
 
     def few(self, rows: np.ndarray) -> np.ndarray | None:
-        mean, scale, _ = self.standardise
+        mean, scale, fill = self.standardise
+        rows = rows if fill is None else np.where(np.isnan(rows), fill, rows)
         return projection.project_few(rows, mean, scale, self.axes, self.dtype)
 
 
@@ -56,8 +60,8 @@ class Reconstruction(NamedTuple):
     mean: np.ndarray
 
     def job(self) -> RowJob:
-        d = len(self.mean)
-        return RowJob("inverse_transform", (d,), self.axes.dtype, Work(d), self.fill, self.few)
+        shape, work, dtype = self.mean.shape, Work(len(self.mean)), self.axes.dtype
+        return RowJob("inverse_transform", shape, dtype, work, self.fill, self.few, self.axes.copy)
 
     def fill(self, backend: Backend, scores: Source, out: Any) -> None:
         projection.reconstruct(backend, scores, self.axes, self.mean, out)

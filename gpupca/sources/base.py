@@ -51,6 +51,7 @@ class Source(ABC):
     distributed: bool = False  # the values lie on a cluster's workers, so reading fetches them
     missing_code: int | None = None  # the 8-bit value that stands for NaN in the chunks
     fill: np.ndarray | None = None  # by column, in float64: what the passes take a NaN for
+    tracked: Any = None  # the user's tensor, if results should carry its gradient
 
     @property
     def may_wait(self) -> bool:

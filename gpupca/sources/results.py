@@ -83,7 +83,7 @@ def _view(array: Any) -> Any:
             f"not {type(array).__module__}.{type(array).__name__}."
         )
     if array.requires_grad:
-        raise ValueError("out requires a gradient, which writing to it would lose. Leave out=None.")
+        raise ValueError("out is part of an autograd graph. Pass out.detach(), or a new tensor.")
     return _on_same_memory(array)
 
 

@@ -24,8 +24,14 @@ def tensor_source(tensor: Any) -> Source:
         )
     check_shape(tensor.shape)
     chunk_dtype(_numpy_dtype(tensor))
-    tensor = tensor.detach()
-    if tensor.layout == torch.strided:
+    source = _detached_source(tensor.detach())
+    if tensor.requires_grad and torch.is_grad_enabled():
+        source.tracked = tensor
+    return source
+
+
+def _detached_source(tensor: Any) -> Source:
+    if tensor.layout == sys.modules["torch"].strided:
         tensor = tensor.resolve_neg()
         return CudaTensor(tensor) if tensor.is_cuda else HostTensor(_numpy_view(tensor))
     if tensor.dense_dim():

@@ -19,7 +19,7 @@ def on_host(values: Any) -> Any:
     return values.get() if is_cupy else values
 
 
-def check_weights(weights: Any, n: int) -> np.ndarray | None:
+def check_weights(weights: Any, n: int, may_be_zero: bool = False) -> np.ndarray | None:
     """One finite, non-negative float64 for each of `n` rows, on the host. Not to be written to."""
     if weights is None:
         return None
@@ -41,7 +41,7 @@ def check_weights(weights: Any, n: int) -> np.ndarray | None:
         raise ValueError(
             f"sample_weight must be finite and non-negative, but row {row} has {values[row]}."
         )
-    if highest == 0:
+    if highest == 0 and not may_be_zero:
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
     if highest > LARGEST_WEIGHT:
         raise ValueError(f"sample_weight reaches {highest:g}, too large to sum. Rescale it.")

@@ -16,13 +16,14 @@ SPARE_RANK = 50  # directions kept beyond the components asked for
 GROWTH = 2  # the stack is cut once it is this many times the rank
 
 
-def truncated(backend: Backend, summary: Moments, rank: int, scale: bool) -> Moments:
-    """With `scale`, directions are ranked in units of each column's deviation so far."""
+def truncated(backend: Backend, summary: Moments, rank: int, scale: bool | np.ndarray) -> Moments:
+    """With `scale`, directions are ranked in units of each column's scale so far."""
     if summary.height < GROWTH * rank or summary.matrix is not None:
         return summary
     xp, rows = backend.xp, backend.asarray(summary.stack())
     squares = summary.squares(backend)
-    ranked = rows / backend.asarray(np.sqrt(np.where(squares > 0, squares, 1))) if scale else rows
+    units = np.sqrt(np.where(squares > 0, squares, 1)) if scale is True else scale
+    ranked = rows if units is False else rows / backend.asarray(units)
     gram = ranked @ ranked.T
     with backend.dense_work(len(gram)):
         _, mixes = backend.eigh(gram)

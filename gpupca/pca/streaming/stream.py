@@ -10,6 +10,7 @@ from gpupca.backends.choice import choose_backend
 from gpupca.backends.cluster import ClusterBackend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
+from gpupca.linalg.centring import without_weightless_gaps
 from gpupca.linalg.plan import Plan
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.plan import fit_multiply_adds
@@ -29,7 +30,7 @@ from gpupca.storage.classes import stored
 class StreamSettings:
     n_components: Selection
     center: bool
-    scale: bool
+    scale: bool | np.ndarray
     sketch: bool
 
     @property
@@ -59,6 +60,7 @@ def add_batch(
     if not isinstance(summary.matrix, np.ndarray | None) and backend.xp is np:
         summary = on_host(summary)
     with backend.activate():
+        source = without_weightless_gaps(backend, source, weights)
         if rank is None:
             _check_room(backend, summary, n)
             return summary.absorb(backend, source, center=settings.center, weights=weights)

@@ -1,5 +1,6 @@
 """One small fitted model of each kind. Run as a module, it writes the current format's fixtures."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,11 @@ STEEP = cloud(60, [1, 1e-2, 1e-4, 1e-5, 1e-6]).astype(np.float32)
 CASES = {
     "pca": (gpupca.PCA(3, scale=True), FRAME, "score_samples"),
     "pca_whitened": (gpupca.PCA(4, whiten=True), STEEP, "transform"),
+    "pca_filled": (
+        gpupca.PCA(2, center=False, scale=np.arange(1.0, 6), missing="mean"),
+        np.where(ROWS > 14, np.nan, ROWS),
+        "transform",
+    ),
     "incremental": (gpupca.IncrementalPCA(2), ROWS, "transform"),
     "kernel": (gpupca.KernelPCA(3, kernel="rbf", fit_inverse_transform=True), ROWS, "transform"),
     "kernel_sparse": (
@@ -45,6 +51,7 @@ if __name__ == "__main__":
     record = {}
     for name, (model, data, method) in CASES.items():
         gpupca.save(model.fit(data, TARGET), folder / f"{name}.npz")
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
         record[f"{name} input"] = data.toarray() if scipy.sparse.issparse(data) else data
         record[f"{name} output"] = getattr(model, method)(data)
     np.savez_compressed(folder / "expected.npz", **record)

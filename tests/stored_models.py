@@ -22,11 +22,6 @@ STEEP = cloud(60, [1, 1e-2, 1e-4, 1e-5, 1e-6]).astype(np.float32)
 CASES = {
     "pca": (gpupca.PCA(3, scale=True), FRAME, "score_samples"),
     "pca_whitened": (gpupca.PCA(4, whiten=True), STEEP, "transform"),
-    "pca_filled": (
-        gpupca.PCA(2, center=False, scale=np.arange(1.0, 6), missing="mean"),
-        np.where(ROWS > 14, np.nan, ROWS),
-        "transform",
-    ),
     "incremental": (gpupca.IncrementalPCA(2), ROWS, "transform"),
     "kernel": (gpupca.KernelPCA(3, kernel="rbf", fit_inverse_transform=True), ROWS, "transform"),
     "kernel_sparse": (

@@ -96,7 +96,10 @@ class Estimator(Storable, BaseEstimator):
         empty = np.empty((0, scores.shape[1]))
         if _Identity.transform(self, empty) is empty:
             return scores
-        return on_host(results.indexed(X, scores))
+        if not results.is_lazy_frame(X):
+            return on_host(scores)
+        model = copy.deepcopy(self).set_output(transform="pandas")
+        return results.by_partition(X, model.transform)
 
     def _progress(self, action: str) -> AbstractContextManager[None]:
         setting = getattr(self, "progress", "auto")

@@ -99,6 +99,11 @@ class Source(ABC):
         chunk = self.read(slice(None), span).T
         return span.start, chunk if self.stored is None else chunk.tocsr()
 
+    def coded(self) -> "Source":
+        """The same matrix in 8 bits with a `missing_code`, if it is stored so. Only passes know
+        that code, so this is for callers that read through nothing else."""
+        return self
+
     def for_products(self) -> "Source":
         """The same matrix, whose sparse chunks may be unsorted and repeat a cell."""
         return self

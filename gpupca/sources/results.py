@@ -45,17 +45,20 @@ def _gpupca_rows(chunk: Any, function: Callable[[Any], Any], empty: Any) -> Any:
     return function(chunk) if chunk.shape[0] else empty
 
 
-def indexed(X: Any, scores: Any) -> Any:
-    """The lazy `scores` of a Dask frame as a pandas frame with its index. Others pass through.
+def is_lazy_frame(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__") and hasattr(X, "columns")
 
-    Both come from one computation, since a shuffled frame has a new order in each.
+
+def by_partition(frame: Any, function: Callable[[Any], Any]) -> Any:
+    """One pandas frame from `function` of each partition of a Dask frame.
+
+    Rows and index must come from one task, since a shuffled frame has a new order in each.
     """
-    if not (hasattr(X, "__dask_graph__") and hasattr(X, "columns")):
-        return scores
     import dask
 
-    values, index = dask.compute(scores, X.index)
-    return sys.modules["pandas"].DataFrame(values, index, copy=False)
+    once = dask.delayed(function, traverse=False)
+    parts = dask.compute(*(dask.delayed(_gpupca_rows)(p, once, None) for p in frame.to_delayed()))
+    return sys.modules["pandas"].concat(parts)
 
 
 def writable(out: Any, shape: tuple[int, ...], source: Source) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from tests.optional import h5py, pd, pl, zarr
+from tests.optional import anndata, h5py, pd, pl, pyarrow, xarray, zarr
 
 
 def counts(n, d, seed=0):
@@ -64,6 +64,46 @@ def uncoalesced(X, _):
     return torch.sparse_coo_tensor(np.array(matrix.coords, np.int64), matrix.data, X.shape)
 
 
+class Reader:
+    """The least that a user's own reader offers. `function` is applied to each block."""
+
+    def __init__(self, values, function=lambda block: block.copy()):
+        self.values, self.function, self.keys = values, function, []
+        self.shape, self.dtype = values.shape, values.dtype
+
+    def __getitem__(self, key):
+        self.keys.append(key)
+        return self.function(self.values[key])
+
+
+def backed(matrix, folder):
+    anndata.AnnData(matrix).write_h5ad(folder / "X.h5ad")
+    return anndata.read_h5ad(folder / "X.h5ad", backed="r").X
+
+
+def sparse_zarr(X, folder):
+    group = zarr.open_group(folder / "X.zarr", zarr_format=2)
+    anndata.io.write_elem(group, "X", sparse.csr_matrix(X))
+    return anndata.io.sparse_dataset(group["X"])
+
+
+def npy_files(X, folder):
+    paths = [folder / f"{index}.npy" for index in range(3)]
+    for path, shard in zip(paths, np.array_split(X, 3), strict=True):
+        np.save(path, shard)
+    return paths
+
+
+def arrow_vectors(X, _):
+    column = pyarrow.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
+    return pyarrow.chunked_array([column[:7], column[7:7], column[7:]])
+
+
+def netcdf(X, folder):
+    xarray.DataArray(X, dims=("time", "cell"), name="X").to_netcdf(folder / "X.nc", engine="scipy")
+    return xarray.open_dataarray(folder / "X.nc", engine="scipy")
+
+
 SPARSE = {
     "csr": lambda X, _: sparse.csr_array(X),
     "csr matrix": lambda X, _: sparse.csr_matrix(X),
@@ -104,5 +144,25 @@ CONTAINERS = SPARSE | {
     "pandas mixed": lambda X, _: pd.DataFrame(X).astype({0: "i1", 1: "f4", 3: bool}),
     "pandas nullable": lambda X, _: pd.DataFrame(X).astype({0: "Int8", 1: "Float32", 3: "boolean"}),
     "polars": lambda X, _: pl.DataFrame(X, orient="row"),
+    "record batch": lambda X, _: pyarrow.record_batch({f"x{i}": x for i, x in enumerate(X.T)}),
+    "reader": lambda X, _: Reader(X),
+    "reader of whole rows": lambda X, _: Reader(X, lambda block: block * np.ones(X.shape[1])),
+    "reader of sparse": lambda X, _: Reader(sparse.csr_array(X)),
+    "reader of masked": lambda X, _: Reader(np.ma.array(X.astype("i4"), mask=False)),
+    "h5ad csr": lambda X, folder: backed(sparse.csr_matrix(X), folder),
+    "h5ad csc": lambda X, folder: backed(sparse.csc_matrix(X), folder),
+    "zarr csr": sparse_zarr,
+    "xarray": lambda X, _: xarray.DataArray(X, {"cell": range(X.shape[1])}, ("time", "cell")),
+    "netcdf": netcdf,
+    "shards": lambda X, _: np.split(X, [1, 1, 2, 4, 20]),
+    "shards sparse": lambda X, _: [sparse.csr_array(X[:1]), sparse.csc_array(X[1:])],
+    "shards mixed": lambda X, _: [X[:2].astype("u1"), sparse.csr_array(X[2:9]), X[9:]],
+    "shards on disk": npy_files,
+    "arrow vectors": arrow_vectors,
+    "arrow lists": lambda X, _: pyarrow.array([X[0], *X])[1:],
+    "pandas vectors": lambda X, _: pd.Series(list(X)),
+    "pandas lists": lambda X, _: pd.DataFrame({"embedding": X.tolist()}),
+    "polars vectors": lambda X, _: pl.Series(X),
+    "polars lists": lambda X, _: pl.Series(X.tolist()),
     "polars mixed": lambda X, _: pl.DataFrame(X, orient="row").cast({"column_0": pl.UInt8}),
 }

@@ -12,7 +12,7 @@ from scipy import sparse
 from gpupca.sources import as_source, base, sorted_runs
 from gpupca.sources.views import RowSubset
 from gpupca.sources.weights import check_weights
-from tests.containers import CONTAINERS, SPARSE, counts, needs_torch
+from tests.containers import CONTAINERS, SPARSE, Reader, counts, needs_torch
 from tests.optional import h5py, pd, pl, zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*([Ss]parse|DIA|matrix subclass)")
@@ -120,10 +120,13 @@ def test_sparse_indices_outside_the_shape(kind, index):
 def test_reads_end_on_the_edges_of_chunks(monkeypatch):
     monkeypatch.setattr(base, "CHUNK_BYTES", 25 * 12 * 8)
     source = as_source(zarr.create_array({}, data=counts(65, 12), chunks=(10, 4)))
-    reads, read = [], source.read
-    source.read = lambda rows: reads.append((rows.start, rows.stop)) or read(rows)
+    source.array = Reader(source.array)
     assert len(list(source.chunks(3))) == 23
-    assert reads == [(0, 20), (20, 40), (40, 65)]
+    assert sorted((rows.start, rows.stop) for rows, _ in source.array.keys) == [
+        (0, 20),
+        (20, 40),
+        (40, 65),
+    ]
 
 
 @pytest.mark.parametrize("name", ["memmap", "matrix", "pandas", "dlpack", "torch", "csr"])

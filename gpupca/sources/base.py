@@ -13,6 +13,7 @@ Chunk = Any
 
 # The most that a source allocates for one chunk. A view of the user's memory may be larger.
 CHUNK_BYTES = 48 << 20
+GATHERED_VALUE_BYTES = 40  # about what it takes to gather one value of a sparse chunk
 SAMPLE_ROWS = 256
 
 
@@ -20,6 +21,11 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     """float32 for the types that it holds exactly, else float64."""
     narrow = dtype.itemsize <= 2 or (dtype.kind == "f" and dtype.itemsize == 4)
     return np.dtype(np.float32 if narrow else np.float64)
+
+
+def common_dtype(kinds: set[np.dtype]) -> np.dtype:
+    """The one type of a set, or else the float type that holds them all."""
+    return next(iter(kinds)) if len(kinds) == 1 else np.result_type(*map(working_dtype, kinds))
 
 
 def stack(chunks: list[Chunk], axis: int = 0) -> Chunk:
@@ -58,6 +64,15 @@ class Source(ABC):
         """Whether reading may run the user's code, which may wait for other fits."""
         return not self.in_memory
 
+    @property
+    def nbytes(self) -> int:
+        (n, d), size = self.shape, self.dtype.itemsize
+        return n * d * size if self.stored is None else self.stored * (size + 4)
+
+    def read_seconds(self, transposed: bool) -> float:
+        """Roughly what one pass spends on getting the chunks into memory."""
+        return 0.0
+
     @abstractmethod
     def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         """The given rows and columns. Only sources in memory are asked for steps above 1."""
@@ -78,7 +93,10 @@ class Source(ABC):
     def chunk_end(self, start: int, transposed: bool = False) -> int:
         """Where the longest read within CHUNK_BYTES ends, if it begins at row `start`."""
         length, width = self.shape[::-1] if transposed else self.shape
-        return min(length, start + max(1, CHUNK_BYTES // (width * self.dtype.itemsize)))
+        size = width * self.dtype.itemsize
+        if self.stored is not None:
+            size = GATHERED_VALUE_BYTES * (self.stored // length + 1)
+        return min(length, start + max(1, CHUNK_BYTES // size))
 
     def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
         """The matrix or its transpose from top to bottom, as (first row, chunk) pairs."""

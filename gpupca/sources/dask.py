@@ -1,7 +1,6 @@
 """Dask arrays and frames, as bands of whole rows or of whole columns."""
 
 import os
-import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,7 @@ import scipy.sparse
 
 from gpupca import sources
 from gpupca.sources.base import Chunk, Source, stack
-from gpupca.sources.checks import check_shape, chunk_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype, is_a
 from gpupca.sources.frames import frame_source
 from gpupca.sources.row_order import RowOrder
 
@@ -23,10 +22,7 @@ Band = tuple[slice, list[Any]]
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__") and any(
-        isinstance(X, getattr(sys.modules.get(module), name, ()))
-        for module, name in (("dask.array", "Array"), ("dask.dataframe", "DataFrame"))
-    )
+    return is_a(X, "dask.array", "Array") or is_a(X, "dask.dataframe", "DataFrame")
 
 
 class DaskSource(Source):
@@ -42,7 +38,8 @@ class DaskSource(Source):
             self.example = meta_nonempty(make_meta(X))
             columns = frame_source(self.example)
             self.labels, self.dtype = columns.labels, columns.dtype
-            X = X.astype(self.dtype).to_dask_array()
+            meta = make_meta(X).astype(self.dtype)
+            X = X.map_partitions(_as_numbers, self.dtype, meta=meta).to_dask_array()
         else:
             if X.ndim == 2 and np.isnan(X.shape[1]):
                 raise ValueError("X has an unknown column count. Call X.compute_chunk_sizes().")
@@ -187,6 +184,12 @@ def chunk_source(chunk: Any, allow_missing: bool) -> Source:
         # One that has crossed the network may be unaligned, and would be read another way.
         chunk = np.require(chunk, requirements="A")
     return sources.as_source(chunk, allow_missing=allow_missing)
+
+
+def _as_numbers(frame: Any, dtype: np.dtype) -> Any:
+    """A partition in one type, through the checks that a frame in memory gets."""
+    values = frame_source(frame).read(slice(None)) if len(frame) else np.empty(frame.shape)
+    return type(frame)(values.astype(dtype, copy=False), frame.index, frame.columns, copy=False)
 
 
 def _in_bands(array: Any, transposed: bool, sparse: bool = False) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources.base import Chunk, working_dtype
-from gpupca.sources.checks import check_shape, chunk_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import as_cupy
 from gpupca.sources.sparse import SparseRows, end_within
 
@@ -48,6 +48,8 @@ class DeviceSparse(SparseRows):
         return self._array(by_coordinates if self.matrix.format == "coo" else "indices")
 
     def _stored_before(self, transposed: bool) -> np.ndarray:
+        if not self._offsets and is_wide_integer(self.matrix.dtype):
+            refuse_large_integers(self._array("data")[:, None], lambda _: "the sparse matrix")
         if transposed not in self._offsets:
             if self._lies_together(transposed):
                 self._offsets[transposed] = self._array("indptr").get().astype(np.int64)

@@ -5,11 +5,19 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources.base import Chunk, Source
-from gpupca.sources.checks import check_shape, chunk_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import DenseSource
 
 _HOST = {1, 3}  # DLPack's codes for ordinary and for pinned memory
 _CUDA = {2, 13}  # and for device and for managed memory
+
+
+def is_on_one_device(array: Any) -> bool:
+    """False for an array that does not speak DLPack, and for one that JAX has sharded."""
+    try:
+        return hasattr(array, "__dlpack_device__") and bool(array.__dlpack_device__())
+    except BufferError:
+        return False
 
 
 def dlpack_source(array: Any) -> Source:
@@ -41,6 +49,8 @@ class ForeignCudaArray(Source):
 
     def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
         chunk = self.array[rows, columns]
+        if is_wide_integer(self.dtype):
+            refuse_large_integers(chunk, lambda _: "one of its columns")
         return chunk if chunk.dtype == self.dtype else chunk.astype(self.dtype)
 
     def wrap(self, result: Any) -> Any:

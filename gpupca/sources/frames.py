@@ -8,8 +8,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpupca.sources.base import Chunk, Source, working_dtype
-from gpupca.sources.checks import check_shape, chunk_dtype
+from gpupca.sources.base import Chunk, Source, common_dtype, working_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import DenseSource
 
 _NAMES_SHOWN = 8
@@ -40,37 +40,52 @@ def _common_dtype(labels: Sequence[Hashable], dtypes: Sequence[np.dtype | None])
             names += f" and {len(refused) - _NAMES_SHOWN} more"
         raise ValueError(
             f"X must hold numbers, but these columns hold strings or other values: {names}. "
-            "Drop or encode them."
+            "Drop or encode them. If one holds a vector for each row, pass that column alone."
         )
-    kinds = {chunk_dtype(dtype) for dtype in set(dtypes) if dtype is not None}
-    return kinds.pop() if len(kinds) == 1 else np.result_type(*map(working_dtype, kinds))
+    return common_dtype({chunk_dtype(dtype) for dtype in set(dtypes) if dtype is not None})
 
 
-class PandasSource(Source):
+class _Frame(Source):
+    wide: list[int]  # the columns whose whole numbers float64 may not hold
+
+    def _checked(self, chunk: np.ndarray, columns: slice) -> Chunk:
+        if self.wide:
+            left, right, _ = columns.indices(self.shape[1])
+            wide = [index for index in self.wide if left <= index < right]
+            values = chunk if len(wide) == right - left else chunk[:, np.array(wide, int) - left]
+            refuse_large_integers(values, lambda at: self.column_name(wide[at]))
+        return chunk
+
+
+class PandasSource(_Frame):
     """Read directly: Narwhals refuses repeated labels, and turns mixed columns into objects."""
 
     def __init__(self, frame: Any) -> None:
         self.frame, self.shape = frame, check_shape(frame.shape)
         self.labels = tuple(frame.columns.tolist())
         self.declared = frame.dtypes.tolist()
+        self.wide = []
         dtypes = [self._column_dtype(index, dtype) for index, dtype in enumerate(self.declared)]
         self.dtype = _common_dtype(self.labels, dtypes)
         self.plain = all(isinstance(t, np.dtype) and t.kind != "O" for t in self.declared)
 
     def _column_dtype(self, index: int, declared: Any) -> np.dtype | None:
+        pandas, held, dtype = sys.modules["pandas"], declared, None
         if isinstance(declared, np.dtype) and declared.kind in "biufc":
-            return declared
-        pandas = sys.modules["pandas"]
-        if isinstance(declared, pandas.CategoricalDtype):
-            numeric = declared.categories.dtype.kind in "biuf"
-            return _FLOAT64 if numeric else None
-        if declared.kind in "biuf":  # nullable, Arrow or sparse, so it may need NaN
-            values = getattr(declared, "subtype", None) or declared.numpy_dtype
-            return working_dtype(values)
-        if declared.kind == "O":
-            held = pandas.api.types.infer_dtype(self.frame.iloc[:, index], skipna=True)
-            return _FLOAT64 if held in _NUMERIC_OBJECTS else None
-        return None
+            dtype = declared
+        elif isinstance(declared, pandas.CategoricalDtype):
+            held = declared.categories.dtype
+            dtype = _FLOAT64 if held.kind in "biuf" else None
+        elif declared.kind in "biuf":  # nullable, Arrow or sparse, so it may need NaN
+            held = getattr(declared, "subtype", None) or declared.numpy_dtype
+            dtype = working_dtype(held)
+        elif declared.kind == "O":
+            kind = pandas.api.types.infer_dtype(self.frame.iloc[:, index], skipna=True)
+            dtype = _FLOAT64 if kind in _NUMERIC_OBJECTS else None
+            held = np.dtype(np.int64 if "integer" in kind or kind == "decimal" else np.float64)
+        if dtype is not None and is_wide_integer(held):
+            self.wide.append(index)
+        return dtype
 
     def view(self) -> np.ndarray | None:
         if not self.plain or len(set(self.declared)) > 1:
@@ -90,16 +105,16 @@ class PandasSource(Source):
     def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
         part = self.frame.iloc[:, columns].iloc[rows]
         if self.plain:
-            return part.to_numpy(self.dtype)
+            return self._checked(part.to_numpy(self.dtype), columns)
         chunk = np.empty(part.shape, self.dtype, order="F")
         for index, (_, column) in enumerate(part.items()):
             if column.dtype == "category":  # its to_numpy cannot put NaN among integers
                 column = column.astype(self.dtype)
             chunk[:, index] = column.to_numpy(self.dtype, na_value=np.nan)
-        return chunk
+        return self._checked(chunk, columns)
 
 
-class NarwhalsSource(Source):
+class NarwhalsSource(_Frame):
     def __init__(self, frame: nw.DataFrame) -> None:
         self.frame, self.shape = frame, check_shape(frame.shape)
         self.labels = tuple(frame.columns)
@@ -112,6 +127,13 @@ class NarwhalsSource(Source):
         as_numpy = {kind: _numpy_dtype(declared) for kind, declared in kinds.items()}
         dtypes = [as_numpy[type(declared)] for declared in self.declared]
         self.dtype = _common_dtype(self.labels, dtypes)
+        whole = {
+            kind for kind, one in kinds.items() if as_numpy[kind] == _FLOAT64 and not one.is_float()
+        }
+        whole |= {nw.Int64, nw.UInt64} & kinds.keys()
+        self.wide = (
+            [at for at, one in enumerate(self.declared) if type(one) in whole] if whole else []
+        )
         if self.dtype.kind != "f" and any(frame.null_count().row(0)):
             self.dtype = working_dtype(self.dtype)
         self.uniform = all(dtype == self.dtype for dtype in dtypes) and all(
@@ -125,10 +147,10 @@ class NarwhalsSource(Source):
         return None
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
-        return self._as_array(self.frame[rows, columns])
+        return self._checked(self._as_array(self.frame[rows, columns]), columns)
 
     def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
-        return self._as_array(self.frame[:, columns][indices])
+        return self._checked(self._as_array(self.frame[:, columns][indices]), columns)
 
     def _as_array(self, part: nw.DataFrame) -> Chunk:
         if not self.uniform:

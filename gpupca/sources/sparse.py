@@ -9,13 +9,13 @@ import numpy as np
 
 from gpupca.sources import base
 from gpupca.sources.base import Chunk, Source, working_dtype
-from gpupca.sources.checks import check_shape, chunk_dtype
+from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.sparse_layouts import LAYOUTS, Along, Layout, csr_rows, csr_view
 
 
 def chunk_values() -> int:
-    """The most values, and rows, in a sparse chunk. Gathering one takes about 40 bytes."""
-    return max(1, base.CHUNK_BYTES // 40)
+    """The most values, and rows, in a sparse chunk."""
+    return max(1, base.CHUNK_BYTES // base.GATHERED_VALUE_BYTES)
 
 
 def end_within(stored_before: np.ndarray, start: int, budget: int) -> int:
@@ -109,9 +109,15 @@ class SparseSource(SparseRows):
                 yield start + first, csr_rows(band, first, min(height, first + max_rows), width)
 
     def _layout(self, transposed: bool) -> Layout:
+        if not self._layouts and is_wide_integer(self.dtype):
+            self._refuse_large_integers()
         if transposed not in self._layouts:
             self._layouts[transposed] = self._new_layout(transposed)
         return self._layouts[transposed]
+
+    def _refuse_large_integers(self) -> None:
+        matrix = self.matrix.tocoo() if self.matrix.format in ("lil", "dok") else self.matrix
+        refuse_large_integers(matrix.data.reshape(-1, 1), lambda _: "the sparse matrix")
 
     def _new_layout(self, transposed: bool) -> Layout:
         if self.stored == 0:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources.base import Chunk, Source
-from gpupca.sources.checks import check_shape, chunk_dtype, extended_type
+from gpupca.sources.checks import check_shape, chunk_dtype, extended_type, refuse_large_integers
 from gpupca.sources.dense import DenseSource
 from gpupca.sources.device_sparse import DeviceSparse
 from gpupca.sources.sparse import SparseSource
+from gpupca.sources.weights import on_host
 
 
 def tensor_source(tensor: Any) -> Source:
@@ -120,6 +121,9 @@ class CudaTensor(_GivesTensors):
         self.tensor, self.shape, self.device = tensor, tuple(tensor.shape), tensor.device.index
         self.dtype = chunk_dtype(_numpy_dtype(tensor))
         self.in_memory = self.dtype == _numpy_dtype(tensor)
+        if self.dtype == np.int64:
+            extremes = sys.modules["torch"].stack([tensor.amin(0), tensor.amax(0)])
+            refuse_large_integers(on_host(extremes), self.column_name)
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         view = self.tensor[rows, columns]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources.base import Chunk, Source, working_dtype
-from gpupca.sources.checks import check_shape
+from gpupca.sources.checks import check_shape, refuse_large_integers
 from gpupca.sources.dense import DenseSource
 from gpupca.sources.sparse import chunk_values, end_within
 
@@ -101,4 +101,8 @@ class MaskedAsNan(DenseSource):
         values = self.array[rows, columns]
         chunk = np.full(values.shape, np.nan, self.dtype)
         np.copyto(chunk, values, casting="unsafe", where=~self.mask[rows, columns])
+        if self._unchecked:
+            refuse_large_integers(
+                chunk, lambda at: self.column_name(range(self.shape[1])[columns][at])
+            )
         return chunk

@@ -1,6 +1,11 @@
 """Data that stays where it lies: readers, files, shards and columns of vectors."""
 
+import os
+import subprocess
+import sys
 import threading
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +14,7 @@ from scipy import sparse
 from gpupca import PCA, KernelPCA
 from gpupca.sources import as_source, base
 from tests.containers import Reader, backed, counts, netcdf
-from tests.optional import anndata, bed_reader, da, h5py, pd, pl, pyarrow, xarray
+from tests.optional import anndata, bed_reader, da, dd, h5py, pd, pl, pyarrow, xarray
 from tests.reference import assert_promise, cloud
 
 ALL = slice(None)
@@ -64,7 +69,7 @@ def test_masked_cells_of_a_reader_are_missing():
     X[:100] = 1
     np.testing.assert_array_equal(as_source(Reader(X)).read(ALL), X.astype("f4").filled(np.nan))
     for given in (Reader(X), X):
-        with pytest.raises(ValueError, match='missing="mean"|NaN'):
+        with pytest.raises(ValueError, match=r'missing="mean"|NaN'):
             PCA(2).fit(given)
 
 
@@ -92,6 +97,7 @@ def test_other_objects_are_refused_at_once(tmp_path):
         (h5py.File(tmp_path / "X.h5", "w"), "sparse_dataset"),
         (Rows(), "needs shape, dtype, and slicing"),
         ([da.ones((3, 2))], "concatenate"),
+        (dd.from_pandas(pd.Series([1.0, 2.0]), 1), "Dask array"),
     ]:
         with pytest.raises(TypeError, match=words):
             PCA(1).fit(X)
@@ -203,17 +209,23 @@ def test_pydata_sparse_whole_and_in_chunks():
         PCA(3).fit(library.COO(X) + 1)
 
 
-def test_an_array_that_dlpack_cannot_carry_is_sliced():
-    class Sharded(Reader):
-        def __dlpack_device__(self):
-            raise BufferError("__dlpack__ only supported for unsharded arrays.")
+def test_sharded_jax_arrays():
+    """In a process of its own, since JAX fixes its count of devices when it starts."""
+    if find_spec("jax") is None:
+        pytest.skip("needs jax")
+    code = """
+import jax
+from gpupca import PCA
+from gpupca.sources import base
+from tests.containers import counts
+from tests.reference import assert_promise
 
-        def __getitem__(self, key):
-            return Sharded(self.values[key])
-
-        def __array__(self, dtype=None, copy=None):
-            assert self.values.nbytes <= 20_000
-            return self.values
-
-    X = counts(900, 12)
-    assert_promise(PCA(3).fit(Sharded(X)), X)
+base.CHUNK_BYTES, mesh = 5000, jax.make_mesh((2, 2), ("i", "j"))
+for X in (counts(300, 12).astype("f4"), counts(12, 300).astype("f4")):
+    for spec in (("i", None), (None, "j"), ("i", "j"), ()):
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*spec))
+        assert_promise(PCA(3).fit(jax.device_put(X, sharding)), X)
+"""
+    devices = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    root = Path(__file__).parents[1]
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | devices, cwd=root)

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpupca.sources.base import Source
-from gpupca.sources.checks import check_shape, is_a, unreadable
+from gpupca.sources.checks import check_shape, is_a, remedy_for, unreadable
 from gpupca.sources.dask import DaskSource, is_dask
 from gpupca.sources.dense import DenseSource, list_as_array
 from gpupca.sources.device_sparse import DeviceSparse
-from gpupca.sources.dlpack import dlpack_source, is_on_one_device
+from gpupca.sources.dlpack import dlpack_source
 from gpupca.sources.frames import frame_source
 from gpupca.sources.lazy import Reader, is_sliceable
 from gpupca.sources.shards import is_shard, shards_source
@@ -61,7 +61,7 @@ def _held(X: Any) -> Source | None:
         X = sys.modules["pyarrow"].Table.from_batches([X])
     if nw.dependencies.is_into_dataframe(X):
         return (X.shape[1] == 1 and _only_column(X)) or frame_source(X)
-    return vector_source(X) or (dlpack_source(X) if is_on_one_device(X) else None)
+    return vector_source(X) or (dlpack_source(X) if hasattr(X, "__dlpack_device__") else None)
 
 
 def _only_column(frame: Any) -> Source | None:
@@ -93,7 +93,7 @@ def _lazy(X: Any, allow_missing: bool) -> Source | None:
         return BackedSparse(X)
     if is_a(X, "bed_reader", "open_bed"):
         return Genotypes(X)
-    return Reader(X) if is_sliceable(X) else None
+    return Reader(X) if is_sliceable(X) and remedy_for(X) is None else None
 
 
 def _converted(X: Any, allow_missing: bool) -> Source:

@@ -16,6 +16,7 @@ SCANNED_CELLS = 1 << 16  # at a time, so that the second look at them finds them
 REMEDIES = {
     ("anndata", "AnnData"): "Pass its matrix: adata.X, or one of adata.layers.",
     ("polars", "LazyFrame"): "It cannot be read more than once: pass X.collect().",
+    ("dask.dataframe", "Series"): "Pass a Dask array or frame, with a column for each feature.",
     ("xarray", "Dataset"): "Pass one of its variables, stacked to two dimensions.",
     ("h5py", "Group"): "Pass one of its datasets, or anndata.io.sparse_dataset(X) if it is sparse.",
     ("zarr", "Group"): "Pass one of its arrays, or anndata.io.sparse_dataset(X) if it is sparse.",
@@ -26,9 +27,13 @@ def is_a(X: Any, module: str, name: str) -> bool:
     return isinstance(X, getattr(sys.modules.get(module), name, ()))
 
 
+def remedy_for(X: Any) -> str | None:
+    return next((text for kind, text in REMEDIES.items() if is_a(X, *kind)), None)
+
+
 def unreadable(X: Any) -> TypeError | None:
     """The refusal of an object that NumPy would read a cell at a time, or not at all."""
-    remedy = next((text for kind, text in REMEDIES.items() if is_a(X, *kind)), None)
+    remedy = remedy_for(X)
     if remedy is None:
         protocols = "__array__", "__array_interface__", "__array_struct__"
         if isinstance(X, Number | memoryview) or any(hasattr(X, name) for name in protocols):

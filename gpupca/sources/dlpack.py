@@ -7,20 +7,15 @@ import numpy as np
 from gpupca.sources.base import Chunk, Source
 from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import DenseSource
+from gpupca.sources.lazy import LazySource
 
 _HOST = {1, 3}  # DLPack's codes for ordinary and for pinned memory
 _CUDA = {2, 13}  # and for device and for managed memory
 
 
-def is_on_one_device(array: Any) -> bool:
-    """False for an array that does not speak DLPack, and for one that JAX has sharded."""
-    try:
-        return hasattr(array, "__dlpack_device__") and bool(array.__dlpack_device__())
-    except BufferError:
-        return False
-
-
 def dlpack_source(array: Any) -> Source:
+    if len(getattr(getattr(array, "sharding", None), "device_set", ())) > 1:
+        return ShardedArray(array)
     kind, device = array.__dlpack_device__()
     if kind in _HOST:
         # Where both are offered, only __array__ can carry bfloat16.
@@ -31,6 +26,38 @@ def dlpack_source(array: Any) -> Source:
     if not all(hasattr(array, name) for name in ("shape", "dtype", "__getitem__")):
         raise TypeError(f"A {type(array).__name__} cannot be sliced. Pass cupy.from_dlpack(X).")
     return ForeignCudaArray(array, device)
+
+
+class ShardedArray(LazySource):
+    """JAX's, on several devices. Blocks are put together on the host, from the shards themselves:
+    JAX would slice the whole array by sending it between the devices, or refuse to."""
+
+    def __init__(self, array: Any) -> None:
+        if not array.is_fully_addressable:
+            raise ValueError(
+                "X has shards on other hosts. Give each host's shards to an IncrementalPCA, and "
+                "merge those."
+            )
+        super().__init__(array, chunk_dtype(np.dtype(array.dtype)))
+
+    def _values(self, rows: slice, columns: slice) -> Any:
+        wanted = [range(size)[cut] for size, cut in zip(self.shape, (rows, columns), strict=True)]
+        block = np.empty(tuple(map(len, wanted)), self.dtype)
+        for shard in self.array.addressable_shards:
+            held = [range(size)[cut] for size, cut in zip(self.shape, shard.index, strict=True)]
+            both = [
+                range(max(a.start, b.start), min(a.stop, b.stop))
+                for a, b in zip(wanted, held, strict=True)
+            ]
+            if shard.replica_id == 0 and all(both):
+                block[_within(both, wanted)] = shard.data[_within(both, held)]
+        return block
+
+
+def _within(inner: list[range], outer: list[range]) -> tuple[slice, ...]:
+    return tuple(
+        slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True)
+    )
 
 
 class ForeignCudaArray(Source):

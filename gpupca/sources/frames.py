@@ -153,6 +153,10 @@ class NarwhalsSource(_Frame):
         return self._checked(self._as_array(self.frame[:, columns][indices]), columns)
 
     def _as_array(self, part: nw.DataFrame) -> Chunk:
+        if not self.uniform and part.implementation.is_pyarrow():
+            # Arrow's checked cast would refuse large integers in words of its own.
+            table, target = part.to_native(), sys.modules["pyarrow"].from_numpy_dtype(self.dtype)
+            return np.array([column.cast(target, safe=False) for column in table.columns]).T
         if not self.uniform:
             part = part.select(nw.all().cast(nw.Float64 if self.dtype == _FLOAT64 else nw.Float32))
         return np.asarray(part.to_numpy(), self.dtype)

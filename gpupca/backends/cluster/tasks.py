@@ -12,6 +12,7 @@ from gpupca.backends.base import Backend, PartFunction, PartsCombiner
 from gpupca.backends.cluster.parts import Part, cut, in_order, root_of
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cpu.blas_threads import blas_mode
+from gpupca.backends.work import Work
 from gpupca.sources.base import Source
 from gpupca.sources.row_order import Marks
 
@@ -116,16 +117,17 @@ class Pass:
 
 
 def gpupca_part(part: Part, job: _Job, *chunks: Any) -> Outcome:
-    from gpupca.backends.choice import choose_backend  # which imports this package
+    from gpupca.backends.choice import run  # which imports this package
 
     source, marks = part.open(list(chunks), job.setting is None, job.step)
     columns = part.span if part.transposed else slice(None)
     source.labels = job.labels and job.labels[columns]
     source.fill = None if job.fill is None else job.fill[columns]
-    n, d = source.shape
-    backend = choose_backend(job.setting or "cpu", source, n * d * job.cell_work)
-    with backend.activate():
-        result = _on_host(backend, job.function.open()(backend, source, part.span))
+
+    def task(backend: Backend) -> Any:
+        return _on_host(backend, job.function.open()(backend, source, part.span))
+
+    result = run(job.setting or "cpu", source, Work(per_value=job.cell_work), task)
     return result, [] if marks is None else [marks]
 
 

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from gpupca import KernelPCA
 from gpupca.backends.base import Backend, Hardware
 from gpupca.backends.cpu import CpuBackend
-from gpupca.variants.kernel import preimage
+from gpupca.variants.kernel import inverse
 from gpupca.variants.kernel.plan import kernel_route
 from tests.optional import given, settings, st
 from tests.reference import cloud
@@ -71,9 +71,9 @@ def test_matches_scikit_learn(backend, small_tiles, kernel, solver):
     np.testing.assert_allclose(got.eigenvectors_, want.eigenvectors_, atol=1e-7)
     np.testing.assert_allclose(got.transform(X), scores, atol=1e-12 * np.abs(scores).max())
     assert_same_scores(got.transform(new), want.transform(new), 1e-7)
-    np.testing.assert_allclose(
-        got.inverse_transform(scores), want.inverse_transform(want.transform(X)), atol=1e-5
-    )
+    K = pairwise_kernels(scores, metric=kernel, **KERNELS[kernel])
+    rebuilt = X.mean(0) + centre(K) @ np.linalg.solve(centre(K) + np.eye(150), X - X.mean(0))
+    np.testing.assert_allclose(got.inverse_transform(scores), rebuilt, atol=1e-7)
     assert got.plan_.backend == backend
 
 
@@ -313,7 +313,7 @@ def test_nystrom_is_as_close_to_exact_as_scikit_learns():
 def test_nystrom_inverse_transform(backend):
     X = rows(400, d=3)
     options = {"kernel": "rbf", "gamma": 0.1, "alpha": 0.01, "fit_inverse_transform": True}
-    peer = sklearn.decomposition.KernelPCA(8, eigen_solver="dense", **options)
+    peer = KernelPCA(8, eigen_solver="dense", **options)
     want = peer.fit(X).inverse_transform(peer.transform(X))
     model = KernelPCA(8, n_landmarks=150, backend=backend, **options).fit(X)
     got = model.inverse_transform(model.transform(X))
@@ -325,7 +325,7 @@ def test_inverse_transform_by_conjugate_gradients(backend, small_tiles, monkeypa
     X[:, 2] = 0
     model = KernelPCA(4, kernel="rbf", fit_inverse_transform=True, backend=backend)
     want = model.fit(X).dual_coef_
-    monkeypatch.setattr(preimage, "largest_direct", lambda _: 0)
+    monkeypatch.setattr(inverse, "largest_direct", lambda _: 0)
     np.testing.assert_allclose(model.fit(X).dual_coef_, want, atol=1e-8)
 
 

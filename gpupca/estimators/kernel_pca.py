@@ -1,27 +1,29 @@
 """Kernel principal component analysis."""
 
+import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
 from gpupca.backends.base import Backend
 from gpupca.estimators.base import Estimator
-from gpupca.estimators.lazy import map_rows
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
+from gpupca.linalg.projection import overflow_error
+from gpupca.pca.rows import Reconstruction
 from gpupca.sources.base import Source, working_dtype
-from gpupca.sources.dask import DaskSource, is_dask
 from gpupca.variants.kernel.expansion import Expansion, store
-from gpupca.variants.kernel.fit import KernelJob
+from gpupca.variants.kernel.fit import KernelFit, KernelJob
 from gpupca.variants.kernel.functions import NAMED, KernelSettings
-from gpupca.variants.kernel.inverse import fit_preimage
-from gpupca.variants.kernel.plan import ENTRY_COST
+from gpupca.variants.kernel.plan import choose_landmarks, kernel_seconds
 
-INVERSE = ("X_transformed_fit_", "dual_coef_")
+INVERSE = ("X_transformed_fit_", "dual_coef_", "intercept_")
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -29,41 +31,92 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     Parameters
     ----------
-    n_components : int or None
+    n_components : int or None, default=None
         None keeps every component whose eigenvalue is not zero, and needs the whole matrix.
-    kernel : "linear", "poly", "rbf", "sigmoid", "cosine", "precomputed" or callable
-        A callable gets two rows and `kernel_params`, on the host.
-    gamma, degree, coef0, kernel_params
-        The kernel's parameters, as in scikit-learn. `gamma=None` is 1 / n_features.
-    n_landmarks : int or None
+    kernel : str or callable, default="linear"
+        "linear", "poly", "rbf", "sigmoid", "cosine" or "precomputed". A callable gets two rows
+        and `kernel_params`, on the host.
+    gamma : float or None, default=None
+        The scale of the "rbf", "poly" and "sigmoid" kernels. None is 1 / n_features.
+    degree : float, default=3
+        The power of the "poly" kernel.
+    coef0 : float, default=1
+        The constant in the "poly" and "sigmoid" kernels.
+    kernel_params : dict or None, default=None
+        Keyword arguments for a callable kernel.
+    n_landmarks : int or None, default=None
         Approximate by Nyström's method on this many random rows. Time is then linear in the rows.
-    fit_inverse_transform : bool
-        Learn `inverse_transform` by kernel ridge regression with penalty `alpha`.
-    eigen_solver : "auto", "dense", "arpack" or "randomized"
+    alpha : float, default=1.0
+        The ridge penalty of the inverse transform. It shrinks rebuilt rows towards the mean.
+    fit_inverse_transform : bool, default=False
+        Whether to learn `inverse_transform`, by kernel ridge regression.
+    eigen_solver : {"auto", "dense", "arpack", "randomized"}, default="auto"
         The last two both mean block Krylov, run until it converges.
-    remove_zero_eig : bool
-        Drop the components whose eigenvalue is zero.
-    copy_X : bool
+    remove_zero_eig : bool, default=False
+        Whether to drop the components whose eigenvalue is zero.
+    copy_X : bool, default=True
         Whether `X_fit_` must be a copy.
-    random_state : int, RandomState or None
+    random_state : int, RandomState or None, default=None
         Seeds the landmarks and the Krylov start. None is a fixed seed.
-    backend : "auto", "cpu" or "cuda"
-    progress : "auto" or bool
-    tol, max_iter, iterated_power, n_jobs
-        Accepted for scikit-learn scripts, and without effect.
+    backend : {"auto", "cpu", "cuda"}, default="auto"
+        Where to compute. "auto" takes a GPU where that is quicker.
+    progress : "auto" or bool, default="auto"
+        Whether to show a progress bar. "auto" does after two seconds, in a terminal or notebook.
+    tol : float, default=0
+        Accepted for scikit-learn scripts, and without effect, like the next three.
+    max_iter : int or None, default=None
+        Without effect.
+    iterated_power : int or "auto", default="auto"
+        Without effect.
+    n_jobs : int or None, default=None
+        Without effect.
 
     Attributes
     ----------
-    eigenvalues_ : (n_components_,) of the centred kernel matrix
-    eigenvectors_ : (n_samples, n_components_) orthonormal columns
-    X_fit_ : the training rows, or the landmarks; None for a precomputed kernel
-    landmark_indices_ : the landmarks' row numbers, or None
-    X_transformed_fit_, dual_coef_ : with `fit_inverse_transform`, the scores and coefficients
-        for which `inverse_transform(Z)` is kernel(Z, X_transformed_fit_) @ dual_coef_
-    gamma_, n_components_, n_iter_, n_features_in_, feature_names_in_, plan_
+    eigenvalues_ : ndarray of shape (n_components_,)
+        Of the centred kernel matrix, or of its Nyström approximation.
+    eigenvectors_ : ndarray of shape (n_samples, n_components_)
+        Orthonormal columns. Flip a column's sign, and both transforms follow.
+    X_fit_ : array of shape (n_samples, n_features_in_) or (n_landmarks, n_features_in_)
+        The training rows, or the landmarks. None for a precomputed kernel.
+    landmark_indices_ : ndarray of shape (n_landmarks,) or None
+        The landmarks' row numbers.
+    X_transformed_fit_, dual_coef_, intercept_ : ndarray
+        With `fit_inverse_transform`, the rows with scores Z are
+        ``kernel(Z, X_transformed_fit_) @ dual_coef_ + intercept_``.
+    gamma_ : float
+        The `gamma` that was used.
+    n_components_, n_features_in_, n_iter_ : int
+        The numbers of components, of columns and of Krylov steps.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+    plan_ : Plan
+        How the fit ran. Its passes are over the kernel matrix.
+
+    See Also
+    --------
+    PCA : The same as the linear kernel, with loadings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> from gpupca import KernelPCA
+    >>> X, ring = make_circles(200, factor=0.3, random_state=0)
+    >>> scores = KernelPCA(3, kernel="rbf", gamma=2).fit_transform(X)
+    >>> len(set(zip(ring, scores[:, 0] > 0)))  # the first score tells the two rings apart
+    2
     """
 
-    _row_state = ("_expansion", "_rows")
+    _shapes: ClassVar = {
+        "eigenvectors_": "nk",
+        "eigenvalues_": "K",
+        "_pivots": "j",
+        "_expansion.coefficients": "mj",
+        "_expansion.means": "m",
+        "X_transformed_fit_": "rj",
+        "dual_coef_": "rd",
+        "intercept_": "d",
+    }
 
     def __init__(
         self,
@@ -115,81 +168,154 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @property
     def _n_features_out(self) -> int:
-        return self.n_components_
+        return self.eigenvectors_.shape[1]
 
     @property
     def X_fit_(self) -> Any:
+        """The training rows, or the landmarks."""
         if isinstance(self._rows, tuple):
             shape = (len(self._rows[2]) - 1, self.n_features_in_)
             return scipy.sparse.csr_array(self._rows, shape)
         return self._rows
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        with self._fitting(X) as source:
-            backend = self._fit_backend(source)
-            with backend.activate():
-                self._fit(backend, source, scored=False)
+        """Find the leading eigenvectors of the centred kernel matrix of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in any container that `PCA` takes, or a symmetric precomputed kernel.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted model.
+
+        Examples
+        --------
+        >>> from gpupca import KernelPCA
+        >>> KernelPCA().fit([[0, 0], [3, 4], [6, 8]]).eigenvalues_
+        array([50.])
+        """
+        self._fit(X, scored=False)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """`fit`, and the training rows' scores, which come with it."""
-        with self._fitting(X) as source:
-            backend = self._fit_backend(source)
-            with backend.activate():
-                scores = self._fit(backend, source, scored=True)
-                assert scores is not None
-                out = backend.empty_result(source, scores.shape, self.eigenvectors_.dtype)
-                if not store(backend, out, slice(None), scores):
-                    raise ValueError("The scores overflow float32. Use float64, or scale the data.")
-                return self._for_output(source.wrap(out))
+        """Fit, and give the training rows' scores, which come with the fit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            As for `fit`.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The scores.
+
+        Examples
+        --------
+        >>> from gpupca import KernelPCA
+        >>> KernelPCA().fit_transform([[0, 0], [3, 4], [9, 12]]).round(2).ravel()
+        array([-6.67, -1.67,  8.33])
+        """
+        return self._for_output(self._fit(X, scored=True), X)
 
     def transform(self, X: Any) -> Any:
-        """Each row's scores. With a precomputed kernel, X is its kernel with the training rows."""
-        if is_dask(X):
-            return map_rows(self._dask_source(X), self._for_workers().transform)
-        source = self._source(X)
-        return self._for_output(self._evaluate(self._expansion, self.X_fit_, source, "transform"))
+        """Project rows on the components.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            New rows. With a precomputed kernel, their kernel with the training rows.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The scores, of the same kind as X.
+
+        Examples
+        --------
+        >>> from gpupca import KernelPCA
+        >>> KernelPCA().fit([[0, 0], [3, 4], [9, 12]]).transform([[7, 28 / 3]])
+        array([[5.]])
+        """
+        source, signs, expansion = self._source(X), self._signs(), self._expansion
+        if (signs < 0).any() or len(signs) < len(self._pivots):
+            coefficients = expansion.coefficients[:, : len(signs)] * signs
+            expansion = replace(expansion, coefficients=coefficients)
+        job = expansion.job("transform", self.X_fit_, self._result_dtype(source))
+        return self._for_output(self._each_row(source, job), X)
 
     def inverse_transform(self, X: Any) -> Any:
-        """Rows whose scores are about X."""
+        """Estimate rows from their scores. The fit needs ``fit_inverse_transform=True``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_components_)
+            Scores, as `transform` gives them.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features_in_)
+            Rows whose scores are about X.
+
+        Examples
+        --------
+        >>> from gpupca import KernelPCA
+        >>> model = KernelPCA(1, kernel="rbf", alpha=1e-6, fit_inverse_transform=True)
+        >>> model.inverse_transform(model.fit_transform([[100], [101], [102]])).round(2).ravel()
+        array([100., 101., 102.])
+        """
         if "dual_coef_" not in self.__dict__:
             raise NotFittedError(
                 "The inverse transform has not been learnt. Fit with fit_inverse_transform=True."
             )
-        if is_dask(X):
-            return map_rows(DaskSource(X), self._for_workers().inverse_transform)
-        scores, rows = self._scores_source(X), self.X_transformed_fit_
-        settings = self._expansion.settings
-        inverse = Expansion(settings, None, np.zeros(len(rows)), self.dual_coef_, "float64")
-        return self._evaluate(inverse, rows, scores, "inverse_transform")
+        scores, signs = self._scores_source(X), np.ones(len(self._pivots))
+        signs[: self.eigenvectors_.shape[1]] = self._signs()
+        rows, settings = self.X_transformed_fit_ * signs, self._expansion.settings
+        dtype = self._result_dtype(scores)
+        if settings.kernel == "linear":
+            job = Reconstruction((rows.T @ self.dual_coef_).astype(dtype), self.intercept_).job()
+        else:
+            inverse = Expansion(settings, None, np.zeros(len(rows)), self.dual_coef_, "float64")
+            job = inverse.job("inverse_transform", rows, dtype, self.intercept_)
+        return self._each_row(scores, job)
 
-    def _for_workers(self) -> Self:
-        model = super()._for_workers()
-        model.eigenvectors_ = self.eigenvectors_[:0].copy()  # only their dtype is read
-        for name in vars(self).keys() & INVERSE:
-            setattr(model, name, getattr(self, name))
-        return model
+    def _signs(self) -> np.ndarray:
+        """−1 for each eigenvector that the user has flipped. The last may have been cut off."""
+        columns = np.arange(self.eigenvectors_.shape[1])
+        return np.where(self.eigenvectors_[self._pivots[columns], columns] < 0, -1.0, 1.0)
 
-    def _evaluate(self, expansion: Expansion, rows: Any, source: Source, action: str) -> Any:
-        (n, d), (terms, width) = source.shape, expansion.coefficients.shape
-        entry = 0 if expansion.is_projection else d + ENTRY_COST
-        backend = self._backend(source, n * terms * (entry + width))
-        dtype = np.promote_types(working_dtype(source.dtype), self.eigenvectors_.dtype)
-        with self._progress(action), backend.activate():
-            size = n * width * dtype.itemsize
-            self._check_room(backend, source, size, "Pass fewer rows at a time.")
-            out = backend.empty_result(source, (n, width), dtype)
-            return source.wrap(expansion.evaluate(backend, rows, source, out))
+    def _result_dtype(self, source: Source) -> np.dtype:
+        return np.promote_types(working_dtype(source.dtype), self.eigenvectors_.dtype)
 
-    def _fit_backend(self, source: Source) -> Backend:
-        self._check_parameters()
-        n, d = source.shape
-        check_enough_rows(n)
-        m = min(n, self.n_landmarks or n)
-        if self.kernel == "linear":
-            return self._backend(source, n * d * min(n, d))
-        solving = m if self.n_components is None or m < n else 50 * (self.n_components + 8)
-        return self._backend(source, n * m * (d + ENTRY_COST + solving))
+    def _upgrade(self, version: int) -> None:
+        super()._upgrade(version)
+        if version < 2 and "eigenvectors_" in vars(self):
+            self._pivots = self.eigenvectors_.argmax(axis=0)
+            if "dual_coef_" in vars(self):
+                # Other kernels' coefficients have absorbed what they could of the mean.
+                linear = self._expansion.settings.kernel == "linear"
+                self.intercept_ = self._expansion.means if linear else np.zeros(self.n_features_in_)
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if "_expansion" in vars(self):
+            rows, anchor, d = self.X_fit_, self._expansion.anchor, self.n_features_in_
+            terms = len(self._expansion.means)
+            if scipy.sparse.issparse(rows):
+                rows.check_format()
+            if self._expansion.settings.kernel in ("linear", "precomputed"):
+                agree = terms == d
+            else:
+                agree = np.shape(rows) == (terms, d) and (not anchor or anchor.origin.shape == (d,))
+            if not agree:
+                raise ValueError("the training rows do not fit the other arrays")
 
     def _check_parameters(self) -> None:
         if not callable(self.kernel):
@@ -212,45 +338,68 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 "Pass them with a named or callable kernel."
             )
 
-    def _choose_landmarks(self, n: int, seed: int) -> np.ndarray | None:
-        if self.n_landmarks is None or self.n_landmarks >= n:
-            return None
-        if self.n_landmarks <= (self.n_components or 0) and self.kernel != "linear":
-            raise ValueError(
-                f"n_landmarks={self.n_landmarks} gives at most {self.n_landmarks - 1} components, "
-                f"not n_components={self.n_components}. Use many more landmarks than components."
-            )
-        return np.sort(np.random.default_rng(seed).choice(n, self.n_landmarks, replace=False))
+    def _fit(self, X: Any, scored: bool) -> Any:
+        with self._fitting(X) as source:
+            self._check_parameters()
+            (n, d), seed = source.shape, seed_from(self.random_state)
+            check_enough_rows(n)
+            self.gamma_ = 1 / d if self.gamma is None else float(self.gamma)
+            self.landmark_indices_ = choose_landmarks(n, self.n_landmarks, seed)
+            params = dict(self.kernel_params or {}) if callable(self.kernel) else {}
+            numbers = self.gamma_, float(self.degree), float(self.coef0)
+            count = None if self.n_components is None else min(int(self.n_components), n)
+            dtype = working_dtype(source.dtype)
 
-    def _fit(self, backend: Backend, source: Source, scored: bool) -> np.ndarray | None:
-        (n, d), seed = source.shape, seed_from(self.random_state)
-        self.gamma_ = 1 / d if self.gamma is None else float(self.gamma)
-        params = dict(self.kernel_params or {}) if callable(self.kernel) else {}
-        numbers = self.gamma_, float(self.degree), float(self.coef0)
-        count = None if self.n_components is None else min(int(self.n_components), n)
-        job = KernelJob(
-            backend,
-            source,
-            KernelSettings(self.kernel, *numbers, params),
-            count,
-            bool(self.remove_zero_eig) or count is None,
-            scored or bool(self.fit_inverse_transform),
-            self.eigen_solver,
-            seed,
-        )
-        self.landmark_indices_ = landmarks = self._choose_landmarks(n, seed)
-        fit = job.fit(landmarks, bool(self.copy_X))
-        rows = fit.rows
+            def fit(backend: Backend) -> tuple[KernelFit, Any]:
+                found = KernelJob(
+                    backend,
+                    source,
+                    KernelSettings(self.kernel, *numbers, params),
+                    count,
+                    self.landmark_indices_,
+                    drop_null=bool(self.remove_zero_eig) or count is None,
+                    scored=scored or bool(self.fit_inverse_transform),
+                    alpha=float(self.alpha) if self.fit_inverse_transform else None,
+                    copy=bool(self.copy_X),
+                    solver=self.eigen_solver,
+                    seed=seed,
+                ).fit()
+                if not scored:
+                    return found, None
+                out = backend.empty_result(source, found.spectrum.vectors.shape, dtype)
+                if not store(backend, out, slice(None), found.spectrum.scores):
+                    raise overflow_error(dtype)
+                return found, source.wrap(out)
+
+            cost = partial(kernel_seconds, self.kernel == "linear", count, self.n_landmarks)
+            found, scores = self._run(source, cost, fit)
+            self._adopt(found, dtype)
+        return scores
+
+    def _adopt(self, fit: KernelFit, dtype: np.dtype) -> None:
+        rows, spectrum = fit.rows, fit.spectrum
         # A sparse matrix is kept as its arrays, which can be saved without pickle.
         self._rows = (rows.data, rows.indices, rows.indptr) if scipy.sparse.issparse(rows) else rows
         self._expansion, self.plan_ = fit.expansion, fit.plan
-        self.eigenvalues_ = fit.spectrum.values
-        self.eigenvectors_ = fit.spectrum.vectors.astype(working_dtype(source.dtype), copy=False)
-        self.n_components_, self.n_iter_ = len(self.eigenvalues_), fit.spectrum.steps
+        self.eigenvalues_ = spectrum.values
+        self.eigenvectors_ = spectrum.vectors.astype(dtype, copy=False)
+        self._pivots = spectrum.vectors.argmax(axis=0)  # a positive entry of each
+        self.n_components_, self.n_iter_ = len(spectrum.values), spectrum.steps
         for name in INVERSE:
             self.__dict__.pop(name, None)
-        if self.fit_inverse_transform:
-            self.X_transformed_fit_, self.dual_coef_ = fit_preimage(
-                backend, source, fit, landmarks, float(self.alpha)
+        if fit.preimage is not None:
+            self.X_transformed_fit_, self.dual_coef_, self.intercept_ = fit.preimage
+        if not spectrum.converged:
+            warnings.warn(
+                f"KernelPCA stopped after {spectrum.steps} steps, short of its tolerance: the "
+                "leading eigenvalues are nearly equal. Lower gamma, or scale the data.",
+                ConvergenceWarning,
+                stacklevel=4,
             )
-        return fit.spectrum.scores
+        if spectrum.blurred:
+            warnings.warn(
+                "The kernel is so nearly constant on this data that rounding hides most of what "
+                "varies. Centre and scale the data, or change gamma.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )

@@ -1,55 +1,94 @@
 """Alarms for single rows, and drift tests for windows, against a PCA of normal data."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 from sklearn.base import clone
 
-from gpupca.backends.base import FLOAT64, Backend
-from gpupca.backends.choice import choose_backend
+from gpupca.backends.base import Backend
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice
-from gpupca.estimators.probabilistic_pca import ProbabilisticPCA
 from gpupca.estimators.trimmed_pca import TrimmedPCA
-from gpupca.linalg.distances import t2_and_spe
 from gpupca.sources.base import Source
 from gpupca.variants.monitor import control
-from gpupca.variants.monitor.control import RowMeasure
-from gpupca.variants.monitor.drift import FOLDS, Drift, measure_drift
+from gpupca.variants.monitor.drift import FOLDS, Drift, drift_work, measure_drift
 from gpupca.variants.monitor.fit import calibrate
 from gpupca.variants.monitor.subspace import Subspace
+from gpupca.variants.probabilistic.likelihood import NOISE_FLOOR
 
 
 class Statistics(NamedTuple):
-    """One value a row, in float64."""
+    """What `Monitor.statistics` returns: one float64 value for each row.
 
-    t2: Any  # Hotelling's T²: the squared distance within the components, in deviations
-    spe: Any  # the squared prediction error: the squared distance from them, in scaled units
+    Attributes
+    ----------
+    t2 : array of shape (n_samples,)
+        Hotelling's T²: the sum of the squared scores over their variances.
+    spe : array of shape (n_samples,)
+        The squared prediction error: the squared distance from the components, in scaled units.
+    """
+
+    t2: Any
+    spe: Any
 
 
 class Monitor(Estimator):
-    """Watches new rows for departures from the normal data that it was fitted to.
+    """Watch new rows for departures from the normal data that it was fitted to.
 
     Parameters
     ----------
     pca : PCA, IncrementalPCA, TrimmedPCA or ProbabilisticPCA
-        Gives the settings. `fit` fits clones of it and leaves it as it is.
-    alpha : float
+        Gives the settings. `fit` fits clones of it and leaves it as it is. If it accepts missing
+        cells, so does the monitor.
+    alpha : float, default=0.01
         The false-alarm rate of each of the two limits, and of `drift`.
-    backend : "auto", "cpu" or "cuda"
-        "auto" follows `pca`.
-    progress : "auto" or bool
+    backend : {"auto", "cpu", "cuda"}, default="auto"
+        Where to compute. "auto" follows `pca`.
+    progress : "auto" or bool, default="auto"
+        Whether to show a progress bar. "auto" does after two seconds, in a terminal or notebook.
 
     Attributes
     ----------
-    pca_ : the clone that was fitted to all rows
-    t2_limit_, spe_limit_ : the values that a new normal row exceeds with probability `alpha`
-    n_features_in_, feature_names_in_
+    pca_ : estimator
+        The clone of `pca` that was fitted to all rows.
+    t2_limit_, spe_limit_ : float
+        The values that a new normal row exceeds with probability `alpha`.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+    plan_ : Plan
+        How the fit to all rows ran.
+
+    See Also
+    --------
+    TrimmedPCA : Finds the outliers within one data set.
+    gpupca.plot.control_chart : Draws the statistics against their limits.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpupca import PCA, Monitor
+    >>> monitor = Monitor(PCA(2)).fit(load_iris().data[:50])
+    >>> monitor.predict([[5.0, 3.4, 1.5, 0.2], [5.0, 3.4, 4.5, 0.2]])
+    array([ 1, -1])
     """
+
+    _shapes: ClassVar = {
+        "_subspace.mean": "d",
+        "_subspace.factor": "d",
+        "_subspace.axes": "dk",
+        "_subspace.deviations": "k",
+        "_reference.subspace.mean": "d",
+        "_reference.subspace.factor": "d",
+        "_reference.subspace.axes": "dj",
+        "_reference.subspace.deviations": "j",
+        "_reference.directions": "dr",
+        "_reference.rows": "nc",
+        "_reference.seen_rows": "nc",
+    }
 
     def __init__(
         self,
@@ -65,58 +104,152 @@ class Monitor(Estimator):
         self.progress = progress
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from normal rows, in time order if they have one."""
+        """Learn what is normal, and set the limits. It takes about 11 fits of `pca`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            At least 10 normal rows, in time order if they have one.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted monitor.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from gpupca import PCA, Monitor
+        >>> Monitor(PCA(0.9)).fit(load_iris().data[:50]).pca_.n_components_
+        3
+        """
         self._check_parameters()
         with self._fitting(X) as source:
-            n = source.shape[0]
-            if n < FOLDS:
+            if (n := source.shape[0]) < FOLDS:
                 raise ValueError(
                     f"X has {n} sample(s), and limits need at least {FOLDS}. Pass more normal rows."
                 )
             self.pca_ = self._clone().fit(X)
             self._subspace, self._alpha = _subspace_of(self.pca_), float(self.alpha)
-            backend, total = self._pass_backend(source), self.pca_._model.total_variance
-            with backend.activate():
-                self.t2_limit_, self.spe_limit_, self._reference = calibrate(
-                    backend, source, self._subspace, total, self._refit, self._alpha
-                )
+            pairs, plan = self._pairs(source), self.pca_.plan_
+            self.t2_limit_, self.spe_limit_, self._reference = self._run(
+                source,
+                control.row_work(self._subspace),
+                lambda backend: calibrate(backend, source, pairs, self._refit, self._alpha),
+            )
+            self.plan_ = replace(plan, reason=f"{plan.reason}; {FOLDS + 1} refits set the limits")
         return self
 
     def statistics(self, X: Any) -> Statistics:
-        """Each row's `t2` and `spe`."""
+        """Measure how far each row lies along the components, and how far from them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            New rows.
+
+        Returns
+        -------
+        Statistics
+            The arrays ``t2`` and ``spe``, each of shape (n_samples,) and of the same kind as X.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from gpupca import PCA, Monitor
+        >>> monitor = Monitor(PCA(2)).fit(load_iris().data[:50])
+        >>> monitor.statistics([[5.0, 3.4, 4.5, 0.2]]).spe > monitor.spe_limit_
+        array([ True])
+        """
         source = self._source(X)
-        pairs = self._pairs(source)
-        return Statistics(source.wrap(pairs[:, 0]), source.wrap(pairs[:, 1]))
+        pairs = self._each_row(source, self._pairs(source).job())
+        return Statistics(pairs[:, 0], pairs[:, 1])
 
     def predict(self, X: Any) -> Any:
-        """−1 for a row over either limit, and 1 for any other."""
-        source = self._source(X)
-        pairs = self._pairs(source)
-        alarms = (pairs[:, 0] > self.t2_limit_) | (pairs[:, 1] > self.spe_limit_)
-        return source.wrap(1 - 2 * alarms.astype(np.int64))
+        """Raise an alarm for each row that is over either limit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            New rows.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            −1 for an alarm, and else 1. With two limits, normal rows alarm at up to 2·`alpha`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from gpupca import PCA, Monitor
+        >>> X = load_iris().data
+        >>> Monitor(PCA(2)).fit(X[:50]).predict(X[48:52])
+        array([ 1,  1, -1, -1])
+        """
+        t2, spe = self.statistics(X)
+        return 1 - 2 * ((t2 > self.t2_limit_) | (spe > self.spe_limit_))
 
     def contributions(self, X: Any, statistic: str = "spe") -> Any:
-        """Each feature's part of each row's "spe" or "t2": never negative, and summing to it."""
+        """Split each row's statistic among the features, to find the cause of an alarm.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            New rows.
+        statistic : {"spe", "t2"}, default="spe"
+            The statistic to split.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features_in_)
+            Parts that are never negative, and add up to the row's statistic.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from gpupca import PCA, Monitor
+        >>> monitor = Monitor(PCA(2)).fit(load_iris().data[:50])
+        >>> monitor.contributions([[5.0, 3.4, 1.5, 2.0]]).argmax(axis=1)
+        array([3])
+        """
         check_choice("statistic", statistic, ("spe", "t2"))
-        source = self._source(X)
-        terms = control.spe_terms if statistic == "spe" else control.t2_terms
-        parts = self._measure_few(source, terms)
-        if parts is None:
-            with self._result(source, source.shape[1]) as (backend, parts):
-                control.measure_rows(backend, source, self._subspace, terms, parts)
-        return source.wrap(parts)
+        return self._each_row(self._source(X), control.contributions(self._subspace, statistic))
 
     def drift(self, X: Any) -> Drift:
-        """Whether the mean, axes or variances of a window differ by more than sampling explains."""
+        """Test whether a window differs by more than training windows differ from each other.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            A window of two rows or more, in time order.
+
+        Returns
+        -------
+        Drift
+            The verdicts ``drifted`` and ``inconclusive``, the ``p_values`` of the mean, the axes
+            and the variances, and the size of each change.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpupca import PCA, Monitor
+        >>> X = np.random.default_rng(0).normal(size=(1200, 4)) * [4, 2, 1, 1]
+        >>> monitor = Monitor(PCA(2)).fit(X[:1000])
+        >>> monitor.drift(X[1000:]).drifted, monitor.drift(X[1000:] + 1).drifted
+        (False, True)
+        """
         source = self._source(X)
         if source.shape[0] < 2:
             raise ValueError("X has 1 sample, but drift needs a window of rows. Use predict.")
-        backend, total = self._pass_backend(source), self.pca_._model.total_variance
-        with self._progress("drift"), backend.activate():
-            window = backend.keep(source)
-            return measure_drift(
-                backend, window, self._subspace, total, self._reference, self._alpha
-            )
+        model = self._subspace, self.pca_._model.total_variance, self._reference, self._alpha
+
+        def measure(backend: Backend) -> Drift:
+            return measure_drift(backend, backend.keep(source), *model)
+
+        with self._progress("drift"):
+            return self._run(source, drift_work(self._subspace), measure)
 
     def _check_parameters(self) -> None:
         # The folds are refitted with one count of components, which RobustPCA cannot be given.
@@ -133,52 +266,33 @@ class Monitor(Estimator):
     def _upgrade(self, version: int) -> None:
         super()._upgrade(version)
         if version < 2 and "pca_" in vars(self):
-            self._subspace = _subspace_of(self.pca_)
+            self._subspace, self.plan_ = _subspace_of(self.pca_), self.pca_.plan_
 
     @property
     def _accepts_missing(self) -> bool:  # type: ignore[override]
-        return isinstance(self.pca, ProbabilisticPCA)
+        return getattr(self.pca, "_accepts_missing", False)
 
     @property
     def _setting(self) -> str:
         return self.pca.backend if self.backend == "auto" else self.backend
-
-    def _pass_backend(self, source: Source) -> Backend:
-        return choose_backend(self._setting, source, 2 * source.shape[0] * self._subspace.axes.size)
 
     def _clone(self) -> Any:
         return clone(self.pca).set_params(backend=self._setting)
 
     def _refit(self, rows: Source) -> Subspace:
         """The same model from fewer rows. A rule such as "mle" keeps the count that it chose."""
-        count = min(self.pca_.n_components_, rows.shape[0] - 1)
-        if isinstance(self.pca, TrimmedPCA):
-            count = min(count, rows.shape[0] - 2)
+        spare = 2 if isinstance(self.pca, TrimmedPCA) else 1
+        count = min(self.pca_.n_components_, rows.shape[0] - spare)
         return _subspace_of(self._clone().set_params(n_components=count).fit(rows))
 
-    def _pairs(self, source: Source) -> Any:
-        pairs = self._measure_few(source, t2_and_spe)
-        if pairs is None:
-            with self._result(source, 2) as (backend, pairs):
-                total, precision = self.pca_._model.total_variance, self.pca_._result_dtype(source)
-                control.measure_distances(backend, source, self._subspace, total, precision, pairs)
-        return pairs
-
-    def _measure_few(self, source: Source, measure: RowMeasure) -> np.ndarray | None:
-        """None where the usual pass must take over."""
-        rows = self._few_rows(source, setting=self._setting)
-        return None if rows is None else control.measure_few_rows(rows, self._subspace, measure)
-
-    @contextmanager
-    def _result(self, source: Source, width: int) -> Iterator[tuple[Backend, Any]]:
-        """An active backend, and an array for it to fill."""
-        backend, n = self._pass_backend(source), source.shape[0]
-        with self._progress("statistics"), backend.activate():
-            self._check_room(backend, source, 8 * n * width, "Pass fewer rows at a time.")
-            yield backend, backend.empty_result(source, (n, width), FLOAT64)
+    def _pairs(self, source: Source) -> control.Pairs:
+        total, precision = self.pca_._model.total_variance, self.pca_._result_dtype(source)
+        return control.Pairs(self._subspace, total, precision)
 
 
 def _subspace_of(pca: LinearProjection) -> Subspace:
-    components, variances, _ = pca._model.gaussian(pca.components_, pca.explained_variance_)
-    noise = pca._noise if isinstance(pca, ProbabilisticPCA) else None
+    model, noise = pca._model, None
+    components, variances, _ = model.gaussian(pca.components_, pca.explained_variance_)
+    if pca._accepts_missing:
+        noise = max(getattr(pca, "_noise", model.noise), NOISE_FLOOR * model.total_variance)
     return Subspace.of(pca.mean_, pca.scale_, components, variances, noise)

@@ -1,12 +1,14 @@
 """PCA of data with missing cells."""
 
+import copy
 import warnings
+from functools import partial
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpupca.backends.base import Backend
-from gpupca.backends.memory import require_memory
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import (
     check_choice,
@@ -15,38 +17,76 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
-from gpupca.linalg.plan import Plan
+from gpupca.linalg.row_job import RowJob
 from gpupca.sources.base import Source
-from gpupca.sources.centred import Centred
-from gpupca.variants.probabilistic import likelihood
 from gpupca.variants.probabilistic.incomplete_rows import IncompleteRows
+from gpupca.variants.probabilistic.likelihood import fit_incomplete
+from gpupca.variants.probabilistic.plan import fit_seconds
 
 
 class ProbabilisticPCA(LinearProjection):
     """The most likely PCA of the observed cells. NaN, null and masked cells are missing.
 
-    `transform` gives each row's expected scores, which for a complete row are `PCA`'s.
+    `transform` gives each row's expected scores, which for a complete row are those of `PCA`.
 
     Parameters
     ----------
-    n_components : int
-    scale : bool
-        Whether to divide each column by the deviation of its observed cells first.
-    tol : float
+    n_components : int, default=2
+        The number of components. Choose it by `score` on held-out rows.
+    scale : bool, default=False
+        Whether to divide each column by the standard deviation of its observed cells first.
+    whiten : bool, default=False
+        Whether to divide the scores by their standard deviations.
+    tol : float, default=1e-6
         The fit ends when a step gains less log-likelihood than this for each observed cell.
-    max_iter : int
-        The limit on steps, each of which is one pass over the data.
-    whiten, backend, progress, random_state
-        As for `PCA`.
+    max_iter : int, default=1000
+        The limit on steps, each of which is one pass over the data. Reaching it warns.
+    backend : {"auto", "cpu", "cuda"}, default="auto"
+        Where to compute. "auto" takes a GPU where that is quicker.
+    progress : "auto" or bool, default="auto"
+        Whether to show a progress bar. "auto" does after two seconds, in a terminal or notebook.
+    random_state : int, RandomState or None, default=None
+        Seeds the first guess on data with over 1,024 columns. None is a fixed seed.
 
     Attributes
     ----------
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        Orthonormal rows, by decreasing variance.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
+        Of shape (n_components_,), under the fitted model.
+    mean_, var_ : ndarray of shape (n_features_in_,)
+        The most likely mean, and the variance of each column's observed cells.
+    scale_ : ndarray of shape (n_features_in_,) or None
+        Each column's divisor.
+    noise_variance_ : float
+        As for `PCA`: on wide data it is above the most likely noise, which `impute` uses.
+    n_components_, n_features_in_ : int
+        The numbers of components and of columns.
+    n_samples_ : int
+        The rows with any observed cell.
     n_iter_ : int
-        Beside the attributes of `PCA`.
+        The steps taken.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+    plan_ : Plan
+        How the fit ran.
+
+    See Also
+    --------
+    PCA : With ``missing="mean"``, a quicker way to get past a few missing cells.
+    Monitor : Watches new rows, with gaps if it is given this model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpupca import ProbabilisticPCA
+    >>> X = [[0, 0], [1, 2], [2, 4], [3, np.nan], [np.nan, 8]]
+    >>> ProbabilisticPCA(1).fit(X).impute(X)[3:].round(2)
+    array([[3., 6.],
+           [4., 8.]])
     """
 
     _accepts_missing = True
-    _row_state = (*LinearProjection._row_state, "_noise")
 
     def __init__(
         self,
@@ -70,32 +110,48 @@ class ProbabilisticPCA(LinearProjection):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to the observed cells of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Each column needs an observed cell. Rows with none are left out.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted model.
+
+        Examples
+        --------
+        >>> from gpupca import ProbabilisticPCA
+        >>> X = [[0, 0], [3, 4], [6, 8], [9, float("nan")]]
+        >>> ProbabilisticPCA(1).fit(X).components_.round(2)
+        array([[0.6, 0.8]])
+        """
         check_number("n_components", self.n_components, 1, whole=True)
         check_number("tol", self.tol, 0)
         check_number("max_iter", self.max_iter, 1, whole=True)
         for name in ("scale", "whiten"):
             check_choice(name, getattr(self, name), (True, False))
         with self._fitting(X) as source:
-            (n, d), count = source.shape, int(self.n_components)
-            check_enough_rows(n)
+            count = int(self.n_components)
+            check_enough_rows(source.shape[0])
             check_selection(count, source.shape)
-            backend = self._backend(source, 10 * n * d * (count + 2) ** 2)
-            with backend.activate(), backend.dense_work(count):
-                size = likelihood.state_bytes(d, count)
-                require_memory(size, backend.hardware(), "ProbabilisticPCA", "Lower n_components.")
-                found = likelihood.fit_incomplete(
-                    backend,
-                    backend.keep(source),
-                    count,
-                    scale=bool(self.scale),
-                    tol=float(self.tol),
-                    max_steps=self.max_iter,
-                    seed=seed_from(self.random_state),
-                )
+            fit = partial(
+                fit_incomplete,
+                source=source,
+                count=count,
+                scale=bool(self.scale),
+                tol=float(self.tol),
+                max_steps=self.max_iter,
+                seed=seed_from(self.random_state),
+            )
+            found = self._run(source, partial(fit_seconds, count), fit)
             self._adopt(found.decomposition)
-            self._noise, self.n_iter_ = found.noise, found.steps
-            reason = "maximum likelihood over the observed cells"
-            self.plan_ = Plan(backend.name, "em", "float64", found.steps + 2, size, reason)
+            self._noise, self.n_iter_, self.plan_ = found.noise, found.steps, found.plan
             if not found.converged:
                 warnings.warn(
                     f"ProbabilisticPCA's likelihood was still rising after max_iter={self.max_iter}"
@@ -106,30 +162,86 @@ class ProbabilisticPCA(LinearProjection):
         return self
 
     def impute(self, X: Any, out: Any = None) -> Any:
-        """X with each missing cell set to its expected value, in `out` if given."""
+        """Set each missing cell to its expected value, given the rest of its row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            Rows with missing cells. It is not changed.
+        out : array of shape (n_samples, n_features_in_), default=None
+            A float array, memmap or tensor to write the result to.
+
+        Returns
+        -------
+        array or frame of shape (n_samples, n_features_in_)
+            X as floats, with its observed cells as they were. A frame gives a frame of the same
+            library, with the same columns and index.
+
+        Examples
+        --------
+        >>> from gpupca import ProbabilisticPCA
+        >>> model = ProbabilisticPCA(1).fit([[0, 0], [3, 4], [6, 8]])
+        >>> model.impute([[9, float("nan")]]).round(2)
+        array([[ 9., 12.]])
+        """
         source = self._source(X)
-        backend = self._row_backend(source)
-        with self._progress("impute"), backend.activate():
-            filled = self._result(backend, source, source.shape, out)
-            self._rows(backend, self._centred(source)).impute(filled)
-            return source.wrap(filled) if out is None else out
+        if out is None and nw.dependencies.is_dask_dataframe(X):
+            return X.map_partitions(copy.deepcopy(self)._impute_partition)
+        filled = self._each_row(source, self._rows().imputed(self._result_dtype(source)), out)
+        return _like_frame(X, filled) if out is None else filled
 
     def score_samples(self, X: Any) -> Any:
-        """The log-likelihood of each row's observed cells."""
+        """Give the log-likelihood of each row's observed cells.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            Rows, which may have missing cells.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Natural logarithms of the density, in the input's units. A row with no cell gets 0.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from gpupca import ProbabilisticPCA
+        >>> model = ProbabilisticPCA(2).fit(load_iris().data)
+        >>> model.score_samples([[5.1, 3.5, 1.4, float("nan")]]).round(1)
+        array([-2.2])
+        """
         source = self._source(X)
-        backend = self._row_backend(source)
-        with self._progress("score"), backend.activate():
-            out = backend.empty_result(source, source.shape[:1], self._result_dtype(source))
-            self._rows(backend, self._centred(source)).log_likelihoods(out)
-            return source.wrap(out)
+        return self._each_row(source, self._rows().log_likelihoods(self._result_dtype(source)))
 
-    def _project(self, backend: Backend, data: Centred, scores: Any) -> None:
-        self._rows(backend, data).project(self._axes(), scores)
+    def _impute_partition(self, frame: Any) -> Any:
+        if len(frame):
+            return self.impute(frame)
+        return frame.astype(self.components_.dtype)
 
-    def _row_backend(self, source: Source) -> Backend:
-        n, d = source.shape
-        return self._backend(source, n * d * (len(self.components_) + 2) ** 2)
+    def _scores_job(self, source: Source) -> RowJob:
+        return self._rows().scores(self._axes(), self._result_dtype(source))
 
-    def _rows(self, backend: Backend, data: Centred) -> IncompleteRows:
+    def _rows(self) -> IncompleteRows:
+        scale = np.ones_like(self.mean_) if self.scale_ is None else self.scale_
         variances = self.explained_variance_
-        return IncompleteRows(backend, data, self.components_, variances, self._noise)
+        return IncompleteRows(self.mean_, scale, self.components_, variances, self._noise)
+
+    def _complete_rebuilt(self) -> None:
+        if not {"explained_variance_", "noise_variance_"} <= vars(self).keys():
+            raise ValueError(
+                "Missing cells are filled from the variances. Assign explained_variance_ and "
+                "noise_variance_ too, or store the model with gpupca.save."
+            )
+        super()._complete_rebuilt()
+        self._noise = float(self.noise_variance_)
+
+
+def _like_frame(X: Any, values: Any) -> Any:
+    """`values` with the columns and index of X, if that is a frame."""
+    if nw.dependencies.is_pandas_dataframe(X):  # Narwhals refuses repeated labels
+        return type(X)(values, index=X.index, columns=X.columns, copy=False)
+    if not nw.dependencies.is_into_dataframe(X):
+        return values
+    frame = nw.from_native(X, eager_only=True)
+    return nw.from_numpy(values, frame.columns, backend=frame.implementation).to_native()

@@ -9,7 +9,7 @@ from gpupca.linalg.krylov import block_krylov
 from gpupca.linalg.promise import Promise
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
-from gpupca.variants.kernel.matrix import KernelMatrix
+from gpupca.variants.kernel.matrix import KernelMatrix, column_means
 from gpupca.variants.kernel.spectrum import NULL_RATIO, Spectrum
 
 # float32 tiles will do if the last eigenvalue is this many times the norm of their rounding.
@@ -35,7 +35,7 @@ def check_precomputed(backend: Backend, source: Source) -> None:
 
 
 class _KernelPromise(Promise):
-    """A kernel's entries are rounded, which blurs its eigenvalues by a share of the largest."""
+    """A kernel's entries are rounded, which blurs its eigenvalues by a part of the largest."""
 
     def variance_error(self, values: np.ndarray, top: float) -> np.ndarray:
         return super().variance_error(values, top) + NULL_RATIO / 10 * top
@@ -91,7 +91,7 @@ def exact_spectrum(
 ) -> Spectrum:
     """`given` is the dtype that the kernel's values had before they reached us."""
     backend = matrix.backend
-    centred = pairs.vectors - pairs.vectors.mean(axis=0)
+    centred = pairs.vectors - column_means(backend, pairs.vectors)
     top = max(float(pairs.values[0]), 0.0)
     floor = max(NULL_RATIO * top, 16 * rounding_norm(matrix, top, given), matrix.least_eigenvalue)
     live = pairs.values > floor
@@ -102,7 +102,7 @@ def exact_spectrum(
     if scored or not live.all():
         images = matrix.centred_times(pairs.vectors)
         scores = backend.to_host(images[:, kept]) * factors
-        lowest = float(backend.xp.einsum("ij,ij->j", centred, images).min())
+        lowest = float(backend.dots(centred, images, 0).min())
         if lowest < -max(floor, (5e-3 if given == FLOAT32 else 1e-5) * top):
             raise ValueError(
                 f"There are significant negative eigenvalues ({lowest:.3g}, beside a largest of "
@@ -117,4 +117,5 @@ def exact_spectrum(
         backend.to_host(centred[:, kept]) * factors,
         pairs.steps,
         pairs.converged,
+        rounding_norm(matrix, 0, FLOAT64) > 1e-6 * top,
     )

@@ -1,17 +1,22 @@
 """A fitted function of new rows: a weighted sum of their kernels with some reference rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Backend
+from gpupca.backends.work import Work
+from gpupca.linalg.precision import float_costs, settle
 from gpupca.linalg.projection import project
+from gpupca.linalg.row_job import RowJob
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 from gpupca.storage.classes import stored
 from gpupca.variants.kernel.functions import Anchor, KernelSettings
 from gpupca.variants.kernel.matrix import NonFiniteKernelError
+from gpupca.variants.kernel.plan import ENTRY_COST
 from gpupca.variants.kernel.reference import Reference
 from gpupca.variants.kernel.rows import HostRows
 
@@ -25,23 +30,34 @@ class Expansion:
     anchor: Anchor | None
     means: np.ndarray
     coefficients: np.ndarray
-    arithmetic: str  # the narrowest that was found to do
+    arithmetic: str  # the least precise that was found to do
 
-    @property
-    def is_projection(self) -> bool:
-        return self.settings.kernel in ("linear", "precomputed")
+    def job(
+        self, action: str, rows: HostRows, dtype: np.dtype, intercept: np.ndarray | None = None
+    ) -> RowJob:
+        terms, width = self.coefficients.shape
+        if self.settings.kernel in ("linear", "precomputed"):
+            return RowJob(action, (width,), dtype, Work(width, float64=True), self._project)
+        work = Work(terms, terms * (ENTRY_COST + width), float64=self.arithmetic == "float64")
+        return RowJob(action, (width,), dtype, work, partial(self._expand, rows, intercept))
 
-    def evaluate(self, backend: Backend, rows: HostRows, source: Source, out: Any) -> Any:
-        if self.is_projection:
-            return project(backend, Centred(source, self.means), self.coefficients, FLOAT64, out)
+    def _project(self, backend: Backend, source: Source, out: Any) -> None:
+        project(backend, Centred(source, self.means), self.coefficients, FLOAT64, out)
+
+    def _expand(
+        self, rows: HostRows, intercept: np.ndarray | None, backend: Backend, X: Source, out: Any
+    ) -> None:
         coefficients = backend.asarray(self.coefficients)
-        offsets = backend.asarray(self.means @ self.coefficients)
-        for dtype in dict.fromkeys([np.promote_types(self.arithmetic, out.dtype), FLOAT64]):
-            reference = Reference(backend, rows, self.settings, self.anchor, dtype)
-            blocks = reference.expand(source, coefficients)
-            if all(store(backend, out, span, block - offsets) for span, block in blocks):
-                return out
-        raise NonFiniteKernelError
+        offsets = self.means @ self.coefficients - (0 if intercept is None else intercept)
+        offsets = backend.asarray(offsets)
+
+        def attempt(arithmetic: str) -> bool | None:
+            reference = Reference(backend, rows, self.settings, self.anchor, np.dtype(arithmetic))
+            runs = reference.expand(X, coefficients)
+            return all(store(backend, out, span, run - offsets) for span, run in runs) or None
+
+        if not settle(float_costs(out.dtype, self.arithmetic == "float32"), attempt):
+            raise NonFiniteKernelError
 
 
 def store(backend: Backend, out: Any, span: slice, block: Any) -> bool:

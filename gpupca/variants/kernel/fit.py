@@ -1,31 +1,35 @@
-"""Runs a kernel PCA: picks the solver and the arithmetic, and redoes what is in doubt."""
+"""Runs a kernel PCA, by the solver that suits its kernel and size."""
 
 import math
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Backend
-from gpupca.backends.choice import data_bytes
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import require_memory
+from gpupca.backends.work import data_bytes
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.plan import Plan
+from gpupca.linalg.precision import Record, float_costs, settle
 from gpupca.linalg.projection import project
-from gpupca.linalg.promise import Promise
 from gpupca.pca.fit import decompose
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
-from gpupca.variants.kernel import exact
+from gpupca.variants.kernel import exact, inverse
 from gpupca.variants.kernel.expansion import Expansion
 from gpupca.variants.kernel.functions import Anchor, KernelSettings
-from gpupca.variants.kernel.landmarks import Landmarks, held_bytes
+from gpupca.variants.kernel.landmarks import Landmarks
 from gpupca.variants.kernel.matrix import KernelMatrix, NonFiniteKernelError
-from gpupca.variants.kernel.plan import DENSE_COPIES, RESULT_COPIES, KernelRoute, kernel_route
+from gpupca.variants.kernel.plan import (
+    DENSE_COPIES,
+    RESULT_COPIES,
+    KernelRoute,
+    held_bytes,
+    kernel_route,
+)
 from gpupca.variants.kernel.reference import Reference
-from gpupca.variants.kernel.rows import HostRows, collect_rows, find_anchor
+from gpupca.variants.kernel.rows import HostRows, collect_landmarks, collect_rows, find_anchor
 from gpupca.variants.kernel.spectrum import Spectrum, spectrum_from_scores
 
 # Under this many entries, float32 tiles would save no noticeable time.
@@ -38,6 +42,7 @@ class KernelFit:
     rows: HostRows  # the training rows or the landmarks
     expansion: Expansion
     plan: Plan
+    preimage: inverse.Inverse | None
 
 
 @dataclass(frozen=True)
@@ -46,52 +51,67 @@ class KernelJob:
     source: Source
     settings: KernelSettings
     count: int | None  # None keeps every direction that is not null
+    landmarks: np.ndarray | None  # row numbers
     drop_null: bool
     scored: bool  # whether the training rows' scores are needed
+    alpha: float | None  # the penalty of the inverse transform, if that is wanted
+    copy: bool
     solver: str
     seed: int
+    record: Record = field(default_factory=Record)
 
-    def fit(self, landmarks: np.ndarray | None, copy: bool) -> KernelFit:
-        """`landmarks` are row numbers. Call it inside `backend.activate()`."""
+    def fit(self) -> KernelFit:
         if self.settings.kernel == "linear":
-            return self._linear(self._rows(landmarks, copy))
+            return self._linear()
         with self.backend.dense_work(self.count or self.source.shape[0]):
-            if self.settings.kernel == "precomputed":
-                return self._precomputed()
-            return self._exact(copy) if landmarks is None else self._nystrom(landmarks)
+            if self.landmarks is not None:
+                return self._nystrom(self.landmarks)
+            # Each row meets every other, so they must all be in one place.
+            job = replace(self, backend=self.backend.local)
+            return job._precomputed() if self.settings.kernel == "precomputed" else job._exact()
 
-    def _rows(self, landmarks: np.ndarray | None, copy: bool) -> HostRows:
-        if landmarks is not None:
-            return collect_rows(self.backend, self.source, landmarks)
-        size = data_bytes(self.source) * working_dtype(self.source.dtype).itemsize
-        size //= self.source.dtype.itemsize
-        if copy or not self.source.in_memory or self.source.device is not None:
+    def _rows(self) -> HostRows:
+        source = self.source
+        if self.landmarks is not None:
+            return collect_landmarks(self.backend, source, self.landmarks)
+        size = data_bytes(source) * working_dtype(source.dtype).itemsize // source.dtype.itemsize
+        if self.copy or not source.in_memory or source.device is not None:
             remedy = "Set n_landmarks, or pass a float array with copy_X=False."
             require_memory(size, CpuBackend().hardware(), "The copy of X in X_fit_", remedy)
-        return collect_rows(self.backend, self.source, copy=copy)
+        return collect_rows(self.backend, source, self.copy)
 
     def _require(self, size: int, remedy: str) -> None:
         require_memory(size, self.backend.hardware(), "KernelPCA", remedy)
 
     def _finish(
-        self, spectrum: Spectrum, rows: HostRows, anchor: Anchor | None, dtype: np.dtype, plan: Plan
+        self, spectrum: Spectrum, rows: HostRows, anchor: Anchor | None, dtype: str, plan: Plan
     ) -> KernelFit:
-        if not spectrum.converged:
-            warnings.warn(
-                f"KernelPCA stopped after {spectrum.steps} steps, short of its tolerance: the "
-                "leading eigenvalues are nearly equal. Lower gamma, or scale the data.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
         spectrum = spectrum.oriented()
-        expansion = Expansion(
-            self.settings, anchor, spectrum.means, spectrum.coefficients, dtype.name
-        )
-        return KernelFit(spectrum, rows, expansion, plan)
+        expansion = Expansion(self.settings, anchor, spectrum.means, spectrum.coefficients, dtype)
+        preimage = None if self.alpha is None else self._inverse(spectrum, rows, self.alpha)
+        return KernelFit(spectrum, rows, expansion, plan, preimage)
 
-    def _linear(self, rows: HostRows) -> KernelFit:
+    def _inverse(self, spectrum: Spectrum, rows: HostRows, alpha: float) -> inverse.Inverse:
+        backend, scores, settings = self.backend, spectrum.scores, self.settings
+        assert scores is not None
+        if settings.kernel == "linear":
+            return inverse.linear_inverse(spectrum, alpha)
+        with backend.dense_work(rows.shape[0]):
+            if (chosen := self.landmarks) is None:
+                return inverse.exact_inverse(backend, rows, scores, settings, alpha)
+            return inverse.landmark_inverse(backend, self.source, scores, chosen, settings, alpha)
+
+    def _plan(self, solver: str, size: int, reason: str) -> Plan:
+        record = self.record
+        return Plan(self.backend.name, solver, record.arithmetic, record.passes, size, reason)
+
+    def _costs(self, entries: int) -> dict[str, float]:
+        reduced = entries >= SMALLEST_FLOAT32_KERNEL and not callable(self.settings.kernel)
+        return float_costs(self.source.dtype, reduced)
+
+    def _linear(self) -> KernelFit:
         """The linear kernel's components are the ordinary ones, so no kernel matrix is needed."""
-        backend, (n, d) = self.backend, self.source.shape
+        backend, (n, d), rows = self.backend, self.source.shape, self._rows()
         count = min(self.count or d, n, d)
         padded = None if self.drop_null else self.count
         self._require(RESULT_COPIES * 8 * n * (padded or count), "Lower n_components.")
@@ -102,7 +122,7 @@ class KernelJob:
         project(backend, Centred(source, found.mean), axes, FLOAT64, scores)
         values = found.variances[live] * (n - 1)
         spectrum = spectrum_from_scores(backend, values, scores, found.mean, axes, padded)
-        return self._finish(spectrum, rows, None, FLOAT64, plan)
+        return self._finish(spectrum, rows, None, "float64", plan)
 
     def _precomputed(self) -> KernelFit:
         backend, source, (n, d) = self.backend, self.source, self.source.shape
@@ -113,120 +133,91 @@ class KernelJob:
             )
         route = self._route(0)
         exact.check_precomputed(backend, source)
+        self.record.note("float64", 2)
         matrix = KernelMatrix.precomputed(backend, source, route.room)
-        pairs, solver = self._solve(matrix, route)
-        spectrum = self._spectrum(matrix, pairs, working_dtype(source.dtype))
-        plan = self._plan(matrix, route, solver, ["float64"], matrix.passes + 2)
-        return self._finish(spectrum, None, None, FLOAT64, plan)
+        solved = self._solve(matrix, route, working_dtype(source.dtype))
+        assert solved is not None
+        return self._finish(solved[0], None, None, "float64", solved[1])
 
-    def _exact(self, copy: bool) -> KernelFit:
+    def _exact(self) -> KernelFit:
         backend, (n, d) = self.backend, self.source.shape
         route = self._route(d if self.source.stored is None else self.source.stored // n)
-        rows = self._rows(None, copy)
+        rows = self._rows()
         anchor = find_anchor(backend, rows, self.settings)
-        tried, passes = [], 0
-        for dtype in self._arithmetics(n * n if route.krylov else 0):
-            tried.append(dtype.name)
-            reference = Reference(backend, rows, self.settings, anchor, dtype)
-            matrix = KernelMatrix.of_rows(reference, route.room)
-            if dtype == FLOAT64:
-                pairs, solver = self._solve(matrix, route)
-            elif (quick := self._try_float32(matrix, reference, route)) is not None:
-                pairs, solver = quick, "krylov"
-                break
-            else:
-                passes = matrix.passes
-                del matrix, reference
-        spectrum = self._spectrum(matrix, pairs, FLOAT64)
-        plan = self._plan(matrix, route, solver, tried, passes + matrix.passes)
-        return self._finish(spectrum, rows, anchor, dtype, plan)
 
-    def _arithmetics(self, entries: int) -> list[np.dtype]:
-        narrow = working_dtype(self.source.dtype) == FLOAT32 and not callable(self.settings.kernel)
-        return [FLOAT32, FLOAT64] if narrow and entries >= SMALLEST_FLOAT32_KERNEL else [FLOAT64]
+        def attempt(arithmetic: str) -> tuple[Spectrum, Plan] | None:
+            reference = Reference(backend, rows, self.settings, anchor, np.dtype(arithmetic))
+            reach = reference.reach() if arithmetic == "float32" else 0.0
+            if not reach < exact.FLOAT32_REACH:
+                return None
+            self.record.note(arithmetic, 0)
+            return self._solve(KernelMatrix.of_rows(reference, route.room), route, FLOAT64, reach)
 
-    def _try_float32(
-        self, matrix: KernelMatrix, reference: Reference, route: KernelRoute
-    ) -> Eigenpairs | None:
-        reach = reference.reach()
-        if not reach < exact.FLOAT32_REACH:
-            return None
-        try:
-            pairs = self._krylov(matrix, route, reach)
-        except NonFiniteKernelError:
-            return None
-        return pairs if pairs.converged else None
+        solved = settle(self._costs(n * n if route.krylov else 0), attempt)
+        assert solved is not None
+        return self._finish(solved[0], rows, anchor, self.record.arithmetics[-1], solved[1])
 
     def _route(self, width: int) -> KernelRoute:
         n = self.source.shape[0]
         return kernel_route(self.backend.hardware(), n, width, self.count, self.solver)
 
-    def _krylov(self, matrix: KernelMatrix, route: KernelRoute, reach: float = 0.0) -> Eigenpairs:
-        assert self.count is not None
-        dtype = self.source.dtype
-        return exact.krylov_pairs(
-            matrix, self.count, route.block, dtype, self.seed, route.patience, reach
-        )
-
-    def _solve(self, matrix: KernelMatrix, route: KernelRoute) -> tuple[Eigenpairs, str]:
-        if route.krylov:
-            pairs = self._krylov(matrix, route)
-            if pairs.converged or route.patience == math.inf:
-                return pairs, "krylov"
-            matrix.hold(0)
-        return exact.dense_pairs(matrix, self.count), "dense"
-
-    def _spectrum(self, matrix: KernelMatrix, pairs: Eigenpairs, given: np.dtype) -> Spectrum:
-        spectrum = exact.exact_spectrum(matrix, pairs, self.drop_null, self.scored, given)
-        if exact.rounding_norm(matrix, 0, FLOAT64) > 1e-6 * max(pairs.values[0], 0):
-            warnings.warn(
-                "The kernel is so nearly constant on this data that rounding hides most of what "
-                "varies. Centre and scale the data, or change gamma.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return spectrum
-
-    def _plan(
-        self, matrix: KernelMatrix, route: KernelRoute, solver: str, tried: list[str], passes: int
-    ) -> Plan:
-        if solver == "dense":
-            reason = (
-                "the spectrum proved too flat for Krylov"
-                if route.krylov
-                else "the whole kernel matrix at once"
-            )
-        elif matrix.held_share == 1:
-            reason = "the lower half of the kernel matrix fits in memory"
+    def _solve(
+        self, matrix: KernelMatrix, route: KernelRoute, given: np.dtype, reach: float = 0.0
+    ) -> tuple[Spectrum, Plan] | None:
+        """None if the tiles are in float32, and that will not do."""
+        pairs = self._krylov(matrix, route, reach)
+        if pairs is not None:
+            solver, reason = "krylov", "the lower half of the kernel matrix fits in memory"
+            if matrix.held_ratio < 1:
+                reason = (
+                    f"{1 - matrix.held_ratio:.0%} of the kernel's tiles are recomputed each pass"
+                )
+        elif matrix.dtype == FLOAT32:
+            self.record.passes += matrix.passes
+            return None
         else:
-            reason = f"{1 - matrix.held_share:.0%} of the kernel's tiles are recomputed each pass"
-        size = route.state_bytes + matrix.held_bytes
-        return Plan(self.backend.name, solver, ", then ".join(tried), passes, size, reason)
+            solver, reason = "dense", "the whole kernel matrix at once"
+            if route.krylov:
+                reason = "the spectrum proved too flat for Krylov"
+                matrix.hold(0)
+            pairs = exact.dense_pairs(matrix, self.count)
+        spectrum = exact.exact_spectrum(matrix, pairs, self.drop_null, self.scored, given)
+        self.record.passes += matrix.passes
+        return spectrum, self._plan(solver, route.state_bytes + matrix.held_bytes, reason)
+
+    def _krylov(self, matrix: KernelMatrix, route: KernelRoute, reach: float) -> Eigenpairs | None:
+        """None if another way should take over."""
+        if self.count is None or not route.krylov:
+            return None
+        search = self.count, route.block, self.source.dtype, self.seed, route.patience, reach
+        try:
+            pairs = exact.krylov_pairs(matrix, *search)
+        except NonFiniteKernelError:
+            if matrix.dtype == FLOAT32:
+                return None
+            raise
+        last_resort = matrix.dtype == FLOAT64 and route.patience == math.inf
+        return pairs if pairs.converged or last_resort else None
 
     def _nystrom(self, chosen: np.ndarray) -> KernelFit:
         backend, n, m = self.backend, self.source.shape[0], len(chosen)
+        if m <= (self.count or 0):
+            raise ValueError(
+                f"n_landmarks={m} gives at most {m - 1} components, not n_components={self.count}. "
+                "Use many more landmarks than components."
+            )
         size = 8 * ((DENSE_COPIES + 3) * m * m + RESULT_COPIES * n * (self.count or m))
-        size += held_bytes(backend, n, m)
+        size += held_bytes(backend.hardware(), n, m)
         self._require(size, "Lower n_components or n_landmarks.")
-        rows = self._rows(chosen, True)
+        rows = self._rows()
         anchor = find_anchor(backend, rows, self.settings)
         reference = Reference(backend, rows, self.settings, anchor, FLOAT64)
-        landmarks, source = Landmarks(reference), backend.keep(self.source)
-        spectrum, tried = None, []
-        # Whitening each row is the cheaper way too, where the landmarks span few dimensions.
-        if self.count is not None and len(landmarks.values) >= max(self.count, m // 4):
-            narrow = reference.reach() < exact.FLOAT32_REACH
-            for dtype in self._arithmetics(n * m if narrow else 0):
-                quick = Reference(backend, rows, self.settings, anchor, dtype)
-                passes = landmarks.passes
-                spectrum = landmarks.quick(quick, source, self.count, Promise.of(source.dtype))
-                tried += [dtype.name] * (landmarks.passes > passes)
-                if spectrum is not None:
-                    break
-        if spectrum is None:
-            dtype = FLOAT64
-            tried.append("float64 whitened by row")
-            spectrum = landmarks.careful(reference, source, self.count, self.drop_null)
+        landmarks = Landmarks(reference, backend.keep(self.source), self.record)
+        costs = self._costs(n * m if reference.reach() < exact.FLOAT32_REACH else 0)
+        spectrum = settle(costs, lambda name: landmarks.whitening_once(np.dtype(name), self.count))
         reason = f"n_landmarks={m}"
-        plan = Plan(backend.name, "nystrom", ", then ".join(tried), landmarks.passes, size, reason)
-        return self._finish(spectrum, rows, anchor, dtype, plan)
+        if spectrum is None:
+            spectrum = landmarks.whitening_each_row(self.count, self.drop_null)
+            reason += ", with each row whitened"
+        plan = self._plan("nystrom", size, reason)
+        return self._finish(spectrum, rows, anchor, self.record.arithmetics[-1], plan)

@@ -85,7 +85,7 @@ class Kernel(ABC):
     def _squares(self, rows: Rows) -> Array:
         if scipy.sparse.issparse(rows):
             return self.backend.asarray((rows * rows).sum(axis=1))
-        return self.xp.einsum("ij,ij->i", rows, rows)
+        return self.backend.dots(rows, rows, 1)
 
     def _shifted(self, rows: Rows) -> Rows:
         return rows if self.origin is None else rows - self.origin

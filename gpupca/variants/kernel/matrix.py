@@ -42,7 +42,7 @@ class KernelMatrix:
         # One allocation gets huge pages, which makes its first use several times quicker.
         self._store = self.backend.xp.empty((slots, self.side**2), self.dtype)
         self._held: dict[Place, Array] = {}
-        self.held_bytes, self.held_share = self._store.nbytes, slots / len(self.places)
+        self.held_bytes, self.held_ratio = self._store.nbytes, slots / len(self.places)
 
     @classmethod
     def of_rows(cls, reference: Reference, room: int) -> Self:
@@ -72,15 +72,15 @@ class KernelMatrix:
 
     def times(self, vectors: Array, also: TileFunction | None = None) -> Array:
         """K @ vectors in float64. `also` sees each tile on the way."""
-        narrow = self.backend.xp.ascontiguousarray(vectors, dtype=self.dtype)
+        reduced = self.backend.xp.ascontiguousarray(vectors, dtype=self.dtype)
 
         def multiply(tile: Array, rows: slice, columns: slice) -> list[tuple[slice, Array]]:
             if also is not None:
                 also(tile, rows, columns)
             # BLAS is quicker with the tile on the right, and that product brings it into cache.
-            parts = [(columns, (narrow[rows].T @ tile).T)]
+            parts = [(columns, (reduced[rows].T @ tile).T)]
             if rows != columns:
-                parts.append((rows, tile @ narrow[columns]))
+                parts.append((rows, tile @ reduced[columns]))
             return parts
 
         total = self.backend.xp.zeros(vectors.shape)
@@ -91,8 +91,8 @@ class KernelMatrix:
 
     def centred_times(self, vectors: Array) -> Array:
         """The same for the kernel centred in feature space."""
-        images = self.times(vectors - vectors.mean(axis=0))
-        images -= images.mean(axis=0)
+        images = self.times(vectors - column_means(self.backend, vectors))
+        images -= column_means(self.backend, images)
         return images
 
     def dense(self) -> Array:
@@ -107,8 +107,8 @@ class KernelMatrix:
 
     def centred(self) -> Array:
         matrix = self.dense()
-        for axis in (0, 1):
-            matrix -= matrix.mean(axis=axis, keepdims=True)
+        for side in (matrix, matrix.T):
+            side -= column_means(self.backend, side)
         return matrix
 
     @property
@@ -160,6 +160,11 @@ class NonFiniteKernelError(ValueError):
             "The kernel has values that are NaN or overflow. Scale the data or lower gamma or "
             "degree; a fractional degree needs gamma·x·y + coef0 ≥ 0."
         )
+
+
+def column_means(backend: Backend, matrix: Array) -> Array:
+    """As a product, since a GPU gives `mean(axis=0)` of few columns to few of its threads."""
+    return backend.xp.ones(len(matrix)) @ matrix / len(matrix)
 
 
 def require_finite(backend: Backend, values: Array) -> Array:

@@ -1,13 +1,18 @@
-"""Chooses how an exact kernel PCA finds its eigenpairs, and how much of the kernel it holds."""
+"""Chooses how a kernel PCA finds its eigenpairs, and how much of the kernel it holds."""
 
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gpupca.backends.base import FLOAT64, Hardware
 from gpupca.backends.memory import require_memory
+from gpupca.backends.work import Work
 from gpupca.linalg import cost
 from gpupca.linalg.krylov import EXTRA, basis_capacity
 from gpupca.linalg.promise import Promise
+from gpupca.pca.plan import Workload, pca_seconds
+from gpupca.sources.base import Source
 
 # The time of one kernel entry beside its dot product, in multiply-adds.
 ENTRY_COST = 100
@@ -27,6 +32,35 @@ class KernelRoute:
     @property
     def krylov(self) -> bool:
         return self.block > 0
+
+
+def choose_landmarks(n: int, wanted: int | None, seed: int) -> np.ndarray | None:
+    if wanted is None or wanted >= n:
+        return None
+    return np.sort(np.random.default_rng(seed).choice(n, wanted, replace=False))
+
+
+def held_bytes(hardware: Hardware, rows: int, landmarks: int) -> int:
+    """What Nyström's kernel takes between its passes. 0 if it is too large, or has to travel."""
+    size = 8 * rows * landmarks
+    held = 2 * size <= hardware.buffer_bytes and not cost.exchange_seconds(hardware, size)
+    return size if held else 0
+
+
+def kernel_seconds(
+    linear: bool, count: int | None, landmarks: int | None, source: Source, hardware: Hardware
+) -> float:
+    n = source.shape[0]
+    if linear:
+        selection = None if count is None else min(count, *source.shape)
+        return pca_seconds(Workload.of(source, selection), hardware)
+    m = min(n, landmarks or n)
+    if m < n:
+        work, solving = Work(m, m * (ENTRY_COST + m), passes=2), cost.eigh_seconds(hardware, m)
+    else:
+        work = Work(n / 2, n * ENTRY_COST / 2)
+        solving = cost.eigen_seconds(hardware, n, count, Promise.of(FLOAT64))
+    return work(source, hardware) + solving
 
 
 def kernel_route(

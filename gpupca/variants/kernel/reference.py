@@ -29,7 +29,7 @@ class Reference:
         anchor: Anchor | None,
         dtype: np.dtype,
     ) -> None:
-        self.backend, self.rows, self.dtype = backend, rows, dtype
+        self.backend, self.rows, self.anchor, self.dtype = backend, rows, anchor, dtype
         self.kernel, self.tiling = make_kernel(backend, settings, anchor, dtype), Tiling(backend)
         self.thin = is_thin(rows, settings)
         self.count, d = rows.shape
@@ -59,12 +59,12 @@ class Reference:
         """k(rows, reference) @ coefficients in float64, for each run of rows in turn."""
         xp, count = self.backend.xp, coefficients.shape[1]
         with np.errstate(over="ignore"):
-            narrow = xp.ascontiguousarray(coefficients, dtype=self.dtype)
+            reduced = xp.ascontiguousarray(coefficients, dtype=self.dtype)
 
         def combine(points: Points, rows: slice) -> tuple[slice, Array]:
             total = xp.zeros((rows.stop - rows.start, count))
             for index, span in enumerate(self.spans):
-                total += self.kernel.tile(points, self.points(index)) @ narrow[span]
+                total += self.kernel.tile(points, self.points(index)) @ reduced[span]
             return rows, total
 
         width = self._width(source) + count

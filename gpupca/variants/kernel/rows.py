@@ -8,6 +8,7 @@ import scipy.sparse
 from gpupca.backends.base import FLOAT64, Backend
 from gpupca.linalg.centring import refuse_non_finite
 from gpupca.sources.base import SAMPLE_ROWS, Chunk, Source, working_dtype
+from gpupca.sources.views import RowSubset
 from gpupca.variants.kernel.functions import Anchor, KernelSettings, Rows
 
 # A NumPy array or a SciPy CSR array, in the working dtype.
@@ -37,14 +38,10 @@ def refuse_values(backend: Backend, source: Source) -> NoReturn:
     )
 
 
-def collect_rows(
-    backend: Backend, source: Source, indices: np.ndarray | None = None, copy: bool = True
-) -> HostRows:
-    """The rows at `indices`, or all, validated and on the host."""
+def collect_rows(backend: Backend, source: Source, copy: bool = True) -> HostRows:
+    """All the rows, validated and on the host."""
     dtype = working_dtype(source.dtype)
-    if indices is not None:
-        rows = host_rows(backend, source, source.take(indices)).astype(dtype, copy=False)
-    elif source.stored is not None:
+    if source.stored is not None:
         parts = [host_rows(backend, source, chunk) for _, chunk in source.chunks(source.shape[0])]
         rows = scipy.sparse.vstack(parts, format="csr", dtype=dtype)
     elif source.in_memory and not copy:
@@ -56,6 +53,18 @@ def collect_rows(
     if not in_range(rows):
         refuse_values(backend, source)
     return rows
+
+
+def collect_landmarks(backend: Backend, source: Source, indices: np.ndarray) -> HostRows:
+    """The rows at ascending `indices`, each picked where it lies."""
+
+    def of_part(backend: Backend, part: Source, _: slice) -> list[HostRows]:
+        return [collect_rows(backend, part)]
+
+    parts = backend.fold_parts(RowSubset(source, indices), of_part, lambda _, a, b: a + b)
+    if scipy.sparse.issparse(parts[0]):
+        return scipy.sparse.vstack(parts, format="csr")
+    return np.concatenate(parts)
 
 
 def is_thin(rows: HostRows, settings: KernelSettings) -> bool:

@@ -8,7 +8,7 @@ from gpupca.backends.base import Array, Backend
 from gpupca.linalg.orthogonal import orthonormalise
 from gpupca.linalg.promise import orient
 
-# An eigenvalue at or under this share of the largest is zero, as in scikit-learn.
+# An eigenvalue at or under this proportion of the largest is zero, as in scikit-learn.
 NULL_RATIO = 1e-12
 
 
@@ -23,6 +23,7 @@ class Spectrum:
     coefficients: np.ndarray
     steps: int = 1
     converged: bool = True
+    blurred: bool = False  # the kernel's rounding hides most of what varies
 
     def oriented(self) -> "Spectrum":
         vectors = self.vectors.copy()

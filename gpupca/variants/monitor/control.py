@@ -1,20 +1,20 @@
 """Hotelling's T² and the squared prediction error (SPE) of rows, and each feature's part."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.backends.work import Work
 from gpupca.linalg.centring import refuse_non_finite
 from gpupca.linalg.distances import Distances, t2_and_spe
+from gpupca.linalg.row_job import RowJob
 from gpupca.sources.base import Source
 from gpupca.variants.monitor.gaps import complete_row_gain, posterior_of
 from gpupca.variants.monitor.subspace import Subspace
+from gpupca.variants.probabilistic.plan import posterior_work
 from gpupca.variants.probabilistic.posterior import refuse_infinite
-
-# Gets the namespace, centred and scaled rows (scratch space), the axes and their deviations.
-RowMeasure = Callable[[Any, Array, Array, Array], Array]
 
 
 def spe_terms(xp: Any, rows: Array, axes: Array, deviations: Array) -> Array:
@@ -27,58 +27,78 @@ def t2_terms(xp: Any, rows: Array, axes: Array, deviations: Array) -> Array:
     return xp.square(((rows @ axes) / deviations) @ axes.T)
 
 
-def measure_rows(
-    backend: Backend, source: Source, subspace: Subspace, measure: RowMeasure, out: Any
-) -> Any:
-    """Fill `out` with `measure` of every row, in one pass, and return it."""
-    axes, deviations = backend.asarray(subspace.axes), backend.asarray(subspace.deviations)
-    xp = backend.xp
-    posterior = None if subspace.noise is None else posterior_of(backend, subspace)
+class Measure(NamedTuple):
+    """Some numbers of each row, in float64."""
 
-    def of_block(block: Array, _: slice) -> Array:
-        if posterior is None:
-            return measure(xp, block, axes, deviations)
-        observed = posterior.complete(block).cells
-        result = measure(xp, block, axes, deviations)
-        if measure in (spe_terms, t2_and_spe):
-            spe = result if measure is spe_terms else result[:, 1:]
-            spe *= complete_row_gain(xp, spe.sum(axis=1), observed, subspace)[:, None]
-        return result
+    subspace: Subspace
+    # Gets the namespace, centred and scaled rows (scratch space), the axes and their deviations.
+    function: Callable[[Any, Array, Array, Array], Array]
+    spe_columns: slice | None = None  # those of the result that add up to the SPE
 
-    most = None if posterior is None else posterior.max_rows
-    if not backend.map(subspace.centre(source), of_block, FLOAT64, out, max_rows=most):
-        _refuse(backend, source, subspace)
-    return out
+    def job(self, width: int) -> RowJob:
+        return RowJob("statistics", (width,), FLOAT64, row_work(self.subspace), self.fill, self.few)
 
+    def fill(self, backend: Backend, source: Source, out: Any) -> None:
+        xp, (subspace, function, spe_columns) = backend.xp, self
+        axes, deviations = backend.asarray(subspace.axes), backend.asarray(subspace.deviations)
+        posterior = None if subspace.noise is None else posterior_of(backend, subspace)
 
-def measure_distances(
-    backend: Backend,
-    source: Source,
-    subspace: Subspace,
-    total_variance: float,
-    precision: np.dtype,
-    out: Any,
-) -> Any:
-    """Fill the two columns of `out` with every row's T² and SPE, and return it."""
-    if subspace.noise is not None:
-        return measure_rows(backend, source, subspace, t2_and_spe, out)
-    usual_spe = max(total_variance - subspace.variance, 0.0)
-    distances = Distances(subspace.axes, subspace.deviations, usual_spe, precision)
-    if not distances.fill(backend, subspace.centre(source), lambda pairs: pairs, out):
-        _refuse(backend, source, subspace)
-    return out
+        def of_block(block: Array, _: slice) -> Array:
+            observed = None if posterior is None else posterior.complete(block).cells
+            result = function(xp, block, axes, deviations)
+            if observed is not None and spe_columns is not None:
+                spe = result[:, spe_columns]
+                spe *= complete_row_gain(xp, spe.sum(axis=1), observed, subspace)[:, None]
+            return result
+
+        most = None if posterior is None else posterior.max_rows
+        if not backend.map(subspace.centre(source), of_block, FLOAT64, out, max_rows=most):
+            (refuse_non_finite if posterior is None else refuse_infinite)(backend, source)
+            raise ValueError("X has values whose squares overflow float64. Rescale or remove them.")
+
+    def few(self, rows: np.ndarray) -> np.ndarray | None:
+        subspace = self.subspace
+        with np.errstate(all="ignore"):
+            centred = rows - subspace.mean
+            if subspace.factor is not None:
+                centred *= subspace.factor
+            result = self.function(np, centred, subspace.axes, subspace.deviations)
+        return result if np.isfinite(result).all() else None
 
 
-def _refuse(backend: Backend, source: Source, subspace: Subspace) -> NoReturn:
-    (refuse_non_finite if subspace.noise is None else refuse_infinite)(backend, source)
-    raise ValueError("X has values whose squares overflow float64. Rescale or remove them.")
+class Pairs(NamedTuple):
+    """Each row's T² and SPE, to the tolerances of `precision`."""
+
+    subspace: Subspace
+    total_variance: float
+    precision: np.dtype
+
+    @property
+    def _exact(self) -> Measure:
+        return Measure(self.subspace, t2_and_spe, slice(1, 2))
+
+    def job(self) -> RowJob:
+        return self._exact.job(2)._replace(fill=self.fill)
+
+    def fill(self, backend: Backend, source: Source, out: Any) -> None:
+        subspace = self.subspace
+        usual_spe = max(self.total_variance - subspace.variance, 0.0)
+        distances = Distances(subspace.axes, subspace.deviations, usual_spe, self.precision)
+        complete = subspace.noise is None
+        if not (complete and distances.fill(backend, subspace.centre(source), _same, out)):
+            self._exact.fill(backend, source, out)  # which fills gaps, or names what is wrong
 
 
-def measure_few_rows(rows: np.ndarray, subspace: Subspace, measure: RowMeasure) -> Any:
-    """`measure` of a few host rows with no set-up, or None if the results are not all finite."""
-    with np.errstate(all="ignore"):
-        centred = rows - subspace.mean
-        if subspace.factor is not None:
-            centred *= subspace.factor
-        result = measure(np, centred, subspace.axes, subspace.deviations)
-    return result if np.isfinite(result).all() else None
+def contributions(subspace: Subspace, statistic: str) -> RowJob:
+    terms = (spe_terms, slice(None)) if statistic == "spe" else (t2_terms, None)
+    return Measure(subspace, *terms).job(len(subspace.mean))
+
+
+def row_work(subspace: Subspace) -> Work:
+    if subspace.noise is None:
+        return Work(per_row=2 * subspace.axes.size)
+    return posterior_work(*subspace.axes.shape)
+
+
+def _same(pairs: Array) -> Array:
+    return pairs

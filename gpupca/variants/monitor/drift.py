@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import subspace_angles
 
 from gpupca.backends.base import Array, Backend
+from gpupca.backends.work import Work
 from gpupca.linalg.centring import measure_columns
 from gpupca.linalg.distances import split_rows
 from gpupca.linalg.orthogonal import orthonormalise
@@ -15,7 +16,7 @@ from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.views import RowSubset
 from gpupca.storage.classes import stored
 from gpupca.variants.monitor.comparison import Runs, compare
-from gpupca.variants.monitor.control import measure_rows
+from gpupca.variants.monitor.control import Measure
 from gpupca.variants.monitor.gaps import with_gaps_drawn
 from gpupca.variants.monitor.subspace import Subspace
 
@@ -123,7 +124,13 @@ def _coordinates(
         return xp.concatenate([scores, rows @ on_backend, xp.sqrt(squares)[:, None]], axis=1)
 
     out = np.empty((source.shape[0], subspace.axes.shape[1] + directions.shape[1] + 1))
-    return measure_rows(backend, source, replace(subspace, noise=None), reduced, out)
+    Measure(replace(subspace, noise=None), reduced).fill(backend, source, out)
+    return out
+
+
+def drift_work(subspace: Subspace) -> Work:
+    d = len(subspace.mean)
+    return Work(per_row=d * min(d, LARGEST_FORMED_SCATTER) / 2, float64=True, passes=3)
 
 
 def measure_drift(

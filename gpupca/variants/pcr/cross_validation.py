@@ -4,18 +4,21 @@ Where folds are unions of a few groups of rows, as with k folds, each group's mo
 once and a fold merges its groups. Any other fold is decomposed and scored from its own rows.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, islice
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Backend
+from gpupca.backends.base import FLOAT64, Backend, Hardware
+from gpupca.linalg.plan import Plan
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import REFINE_BELOW
 from gpupca.pca.streaming.solve import solve_summary
 from gpupca.progress import Stage
+from gpupca.sources.base import Source
+from gpupca.variants.pcr.fit import Fit, fit_rows, fit_seconds
 from gpupca.variants.pcr.moments import JointMoments
 from gpupca.variants.pcr.regression import Path, Samples, path_errors, regress
 
@@ -23,21 +26,26 @@ MOST_GROUPS = 64
 
 # The indices of the training rows and of the test rows.
 Split = tuple[np.ndarray, np.ndarray]
-Decomposer = Callable[[Samples, int], Decomposition]
+
+
+def validation_seconds(most: int, source: Source, hardware: Hardware) -> float:
+    return 2 * fit_seconds(most, source, hardware)
 
 
 class _ByRows:
-    def __init__(self, backend: Backend, samples: Samples, decompose: Decomposer) -> None:
-        self.backend, self.samples, self.decompose = backend, samples, decompose
+    def __init__(self, backend: Backend, samples: Samples, scale: bool | str) -> None:
+        self.backend, self.samples, self.scale = backend, samples, scale
+        self.passes = 0
 
     def errors(self, train: np.ndarray, test: np.ndarray, most: int) -> np.ndarray:
-        rows = self.samples.subset(train)
-        path = regress(self.backend, rows, self.decompose(rows, min(most, len(train))))
-        return path_errors(self.backend, self.samples.subset(test), path)
+        fit = fit_rows(self.backend, self.samples.subset(train), min(most, len(train)), self.scale)
+        self.passes += fit.plan.passes
+        return path_errors(self.backend, self.samples.subset(test), fit.path)
 
-    def fit_all(self, count: int) -> tuple[Decomposition, Path]:
-        found = self.decompose(self.samples, count)
-        return found, regress(self.backend, self.samples, found)
+    def fit_all(self, count: int) -> Fit:
+        found, path, plan = fit_rows(self.backend, self.samples, count, self.scale)
+        reason = f"{plan.reason}; each fold is fitted from its rows"
+        return Fit(found, path, replace(plan, passes=plan.passes + self.passes, reason=reason))
 
 
 class _ByGroups:
@@ -56,12 +64,14 @@ class _ByGroups:
             return path_errors(self.backend, self.samples.subset(test), path)
         return errors
 
-    def fit_all(self, count: int) -> tuple[Decomposition, Path]:
+    def fit_all(self, count: int) -> Fit:
         found, path = self._fit(reduce(JointMoments.merge, self.groups), count)
         # The moments' slopes take the scores to be uncorrelated, which rounding may not leave them.
-        if found.dtype == FLOAT64 and found.variances[-1] > REFINE_BELOW * found.variances[0]:
-            return found, path
-        return found, regress(self.backend, self.samples, found)
+        exact = found.dtype == FLOAT64 and found.variances[-1] > REFINE_BELOW * found.variances[0]
+        size = 8 * len(self.groups) * len(found.mean) ** 2
+        reason = f"the folds merge the moments of {len(self.groups)} groups of rows"
+        plan = Plan(self.backend.name, "moments", "float64", 3 - bool(exact), size, reason)
+        return Fit(found, path if exact else regress(self.backend, self.samples, found), plan)
 
     def _merged(self, rows: np.ndarray) -> JointMoments:
         labels = np.flatnonzero(np.bincount(self.labels[rows]))
@@ -79,8 +89,7 @@ def cross_validate(
     splits: Iterable[Split],
     most: int,
     scale: bool | str,
-    decompose: Decomposer,
-) -> tuple[np.ndarray, Decomposition, Path]:
+) -> tuple[np.ndarray, Fit]:
     """The errors, by count (1 to `most`) and fold, and the fit to all rows with the best count.
 
     A fold with too few rows for some counts repeats its last error for them.
@@ -94,7 +103,7 @@ def cross_validate(
     origin = samples.target_mean()
     samples = replace(samples, targets=samples.targets - origin)
     folds = (
-        _ByRows(backend, samples, decompose)
+        _ByRows(backend, samples, scale)
         if labels is None
         else _ByGroups(backend, samples, labels, bool(scale))
     )
@@ -104,8 +113,8 @@ def cross_validate(
         columns.append(by_count[np.minimum(np.arange(most), len(by_count) - 1)])
         stage.reach(len(columns))
     errors = np.column_stack(columns)
-    found, path = folds.fit_all(int(errors.mean(axis=1).argmin()) + 1)
-    return errors, found, replace(path, target_mean=origin + path.target_mean)
+    found, path, plan = folds.fit_all(int(errors.mean(axis=1).argmin()) + 1)
+    return errors, Fit(found, replace(path, target_mean=origin + path.target_mean), plan)
 
 
 def _checked(splits: Iterable[Split], samples: Samples) -> Iterator[Split]:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from gpupca.backends.base import FLOAT64, Array, Backend
-from gpupca.linalg.centring import centres_implicitly, refuse_non_finite
+from gpupca.linalg.centring import centres_implicitly, refuse_non_finite, without_weightless_gaps
 from gpupca.pca.decomposition import Decomposition
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
@@ -24,6 +24,10 @@ class Samples:
     @property
     def root_weights(self) -> np.ndarray | None:
         return None if self.weights is None else np.sqrt(self.weights)
+
+    def kept_on(self, backend: Backend) -> "Samples":
+        source = without_weightless_gaps(backend, backend.keep(self.source), self.weights)
+        return replace(self, source=source)
 
     def subset(self, rows: np.ndarray) -> "Samples":
         weights = None if self.weights is None else self.weights[rows]
@@ -99,7 +103,7 @@ def path_errors(backend: Backend, samples: Samples, path: Path) -> np.ndarray:
         for target in range(slopes.shape[1]):
             errors = xp.cumsum(scores * slopes[:, target], axis=1)
             errors -= targets[rows, target, None]
-            total += xp.einsum("ij,ij->j", errors, errors)
+            total += backend.dots(errors, errors, 0)
         return total
 
     total = backend.fold(path.centre(samples), squared_errors, FLOAT64, implicit=path.implicit)

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.backends.memory import require_memory
+from gpupca.linalg.plan import Plan
 from gpupca.linalg.promise import orient
 from gpupca.pca.decomposition import Decomposition
 from gpupca.progress import Stage
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
+from gpupca.variants.probabilistic.plan import state_bytes
 from gpupca.variants.probabilistic.posterior import Posterior, packing
 from gpupca.variants.probabilistic.start import Observed, first_axes, measure_observed
 
@@ -28,11 +31,7 @@ class Estimate:
     noise: float
     steps: int
     converged: bool
-
-
-def state_bytes(d: int, count: int) -> int:
-    """A few copies of one packed system for each column."""
-    return 48 * d * (count + 2) ** 2
+    plan: Plan
 
 
 def fit_incomplete(
@@ -47,6 +46,9 @@ def fit_incomplete(
 ) -> Estimate:
     """`tol` is the gain in log-likelihood for each observed cell under which the steps end."""
     d = source.shape[1]
+    size = state_bytes(d, count)
+    require_memory(size, backend.hardware(), "ProbabilisticPCA", "Lower n_components.")
+    source = backend.keep(source)
     observed = measure_observed(backend, source)
     if observed.rows < 2:
         raise ValueError("X has 1 sample with an observed cell, and a variance needs at least 2.")
@@ -54,10 +56,11 @@ def fit_incomplete(
     divisor = np.where((variances > 0) & scale, np.sqrt(variances), 1.0)
     unit = float(np.sqrt((variances / divisor**2).sum())) or 1.0
     steps = _Steps(backend, source, observed, 1 / (unit * divisor), count)
-    model, converged = steps.climb(steps.first_model(seed), tol * observed.counts.sum(), max_steps)
-
-    loadings, offset, noise = steps.unpack(model)
-    axes, lengths, _ = map(backend.to_host, backend.xp.linalg.svd(loadings, full_matrices=False))
+    with backend.dense_work(count):
+        enough = tol * observed.counts.sum()
+        model, converged = steps.climb(steps.first_model(seed), enough, max_steps)
+        loadings, offset, noise = steps.unpack(model)
+        axes, lengths, _ = map(backend.to_host, backend.xp.linalg.svd(loadings, False))
     components = np.array(axes.T, order="C")
     orient(components)
     # Like PCA, divide by n − 1 where the likelihood divides by n.
@@ -73,7 +76,9 @@ def fit_incomplete(
         dtype=working_dtype(source.dtype),
         tail_variance=(min(observed.rows, d) - count) * noise * gain,
     )
-    return Estimate(decomposition, noise * gain, steps.taken, converged)
+    reason = "maximum likelihood over the observed cells"
+    plan = Plan(backend.name, "em", "float64", steps.taken + 2, size, reason)
+    return Estimate(decomposition, noise * gain, steps.taken, converged, plan)
 
 
 @dataclass(frozen=True)
@@ -172,7 +177,7 @@ class _Steps:
         self.taken += 1
         self._stage.reach(self.taken)
         change = table - xp.concatenate([loadings, xp.zeros((len(table), 1))], axis=1)
-        gain = float(((systems @ change[:, :, None])[:, :, 0] * change).sum()) / noise
+        gain = float((backend.dots(systems, change[:, None], 2) * change).sum()) / noise
         gain += cells * _divergence(np.array(new_noise / noise))
         gain += self._observed.rows * (_divergence(variances) + float(centre @ centre))
         offset = offset + table[:, k] + table[:, :k] @ centre

@@ -38,8 +38,7 @@ def measure_observed(backend: Backend, source: Source) -> Observed:
         used = (seen @ columns > 0).sum()
         return rows @ seen, rows @ block, rows @ xp.square(block, out=block), used
 
-    sample = backend.to_host(source.read(source.sample_rows())).astype(np.float64)
-    origin = np.nan_to_num(np.fmax.reduce(sample), posinf=0, neginf=0)
+    origin = backend.on_part(source, 0, _largest_of_sample)
     for _ in range(3):
         found = backend.fold(Centred(source, origin), sums, FLOAT64)
         counts, totals, squares, rows = map(backend.to_host, found)
@@ -58,6 +57,11 @@ def measure_observed(backend: Backend, source: Source) -> Observed:
     if centred.max() < SMALLEST_VARIANCE and totals.any():
         raise ValueError("The values in X are too small. Multiply the data by a constant.")
     return Observed(counts, origin, np.maximum(centred, 0), int(rows))
+
+
+def _largest_of_sample(backend: Backend, part: Source, _: slice) -> np.ndarray:
+    sample = backend.to_host(part.read(part.sample_rows())).astype(np.float64)
+    return np.nan_to_num(np.fmax.reduce(sample), posinf=0, neginf=0)
 
 
 def first_axes(

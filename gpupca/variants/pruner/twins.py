@@ -1,79 +1,89 @@
 """Drop each column that is a near twin of an earlier column that stays."""
 
+from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
-from gpupca.linalg.centring import measure_columns
+from gpupca.backends.base import FLOAT64, Array, Backend, Hardware
+from gpupca.backends.work import Work
+from gpupca.linalg.centring import without_weightless_gaps
+from gpupca.linalg.plan import Plan
+from gpupca.linalg.precision import scatter_costs, settle
 from gpupca.linalg.promise import Promise
 from gpupca.pca.forming import form_covariance
 from gpupca.pca.job import Job
 from gpupca.sources.base import Source
+from gpupca.sources.centred import Centred
+from gpupca.sources.views import ColumnSubset
 from gpupca.variants.kernel.tiling import spans
 
 PANEL_BYTES = 64 << 20
 # So that exact copies reach a threshold of 1, however their correlation rounds.
 SLACK = 1e-12
-# Under this many multiply-adds, float32 would save less time than its checks take.
-SMALLEST_FLOAT32_WORK = 1 << 24
+# Dither would leave some pair near the threshold in doubt on most data.
+DITHERED = ("int16", "float16")
+
+
+def pruning_seconds(source: Source, hardware: Hardware) -> float:
+    costs = scatter_costs(hardware, source.shape, source.dtype, source.stored)
+    return min(costs.values()) + Work()(source, hardware)
 
 
 def find_twins(
     backend: Backend, source: Source, threshold: float, weights: np.ndarray | None
-) -> np.ndarray:
+) -> tuple[np.ndarray, Plan]:
     """For each column, the first kept column whose |correlation| reaches `threshold`, or −1."""
-    n, d = source.shape
+    (n, d), hardware = source.shape, backend.hardware()
     twins, threshold = np.full(d, -1, np.int64), threshold * (1 - SLACK)
-    if d > n or 48 * d * d > backend.hardware().free_bytes:
-        _by_panels(backend, backend.keep(source), threshold, weights, twins)
-        return twins
+    size = 48 * d * d
+    by_panels = d > n or size > hardware.free_bytes
+    source = without_weightless_gaps(
+        backend, backend.keep(source) if by_panels else source, weights
+    )
     job = Job(backend, source, None, True, True, weights, 0, Promise.of(source.dtype))
-    quick = job.promise.dtype == FLOAT32 and n * d * d >= SMALLEST_FLOAT32_WORK
-    for arithmetic in ["float32", "float64"] if quick else ["float64"]:
-        if (close := _close_pairs(job, threshold, arithmetic)) is not None:
-            _claim(twins, 0, close)
-            break
-    return twins
+    if by_panels:
+        _by_panels(job, threshold, twins)
+        solver, size, reason = "panels", 2 * PANEL_BYTES, "too many columns to compare at once"
+    else:
+        rates = {name: rate for name, rate in hardware.rates.items() if name not in DITHERED}
+        costs = scatter_costs(replace(hardware, rates=rates), (n, d), source.dtype, source.stored)
+        close = settle(costs, partial(_close_pairs, job, threshold), job)
+        assert close is not None
+        _claim(twins, 0, close)
+        solver, reason = "covariance", "all correlations from one scatter"
+    return twins, Plan(backend.name, solver, job.arithmetic, job.passes, size, reason)
 
 
 def _close_pairs(job: Job, threshold: float, arithmetic: str) -> np.ndarray | None:
-    """A d x d mask from one pass, or None if float32's rounding could change it."""
+    """A d x d mask from one pass, or None if reduced precision could change it."""
     formed = form_covariance(job, arithmetic)
     if formed is None:
         return None
     xp, (columns, scatter) = job.backend.xp, formed
     sizes, level = xp.abs(scatter.matrix, out=scatter.matrix), threshold * (columns.weight - 1)
-    if arithmetic == "float64":
+    if arithmetic in ("float64", "sparse"):
         return job.backend.to_host(sizes >= level)
-    # The rounding counts twice: in a pair's product, and in the deviations that divide it.
+    # The rounding counts twice: in a pair's product, and in the variances that divide it.
     doubt = 2 * (scatter.rounding.relative * scatter.squares + scatter.rounding.bias).max()
     close = sizes >= level + doubt
     xp.fill_diagonal(sizes, 0)
     return None if ((sizes >= level - doubt) & ~close).any() else job.backend.to_host(close)
 
 
-def _by_panels(
-    backend: Backend,
-    source: Source,
-    threshold: float,
-    weights: np.ndarray | None,
-    twins: np.ndarray,
-) -> None:
+def _by_panels(job: Job, threshold: float, twins: np.ndarray) -> None:
     """Compare each panel of columns with those from it on, so d x d numbers are never held."""
-    n, d = source.shape
-    columns = measure_columns(backend, source, scale=True, weights=weights)
+    backend, (n, d), columns = job.backend, job.source.shape, job.columns()
     factor = 1 / (np.asarray(columns.scale) * np.sqrt(columns.weight - 1))
-    high, low, factor = map(backend.asarray, (*columns.data.shifts(FLOAT64), factor))
+    high, low = columns.data.shifts(FLOAT64)
+    job.note("float64", 0)
 
     def unit_columns(span: slice) -> Array:
-        chunk = source.read(slice(None), span)
-        panel = backend.asarray(chunk if source.stored is None else backend.to_host(chunk), FLOAT64)
-        panel = panel - high[span]
-        panel -= low[span]
-        panel *= factor[span]
-        if weights is not None:
-            panel *= backend.asarray(np.sqrt(weights))[:, None]
+        part = ColumnSubset(job.source, np.arange(span.start, span.stop))
+        data = Centred(part, high[span], low[span], factor[span], columns.data.root_weights)
+        panel = backend.xp.empty(part.shape)
+        backend.map(data, lambda block, _: block, FLOAT64, panel)
         return panel
 
     width = max(1, PANEL_BYTES // (16 * n))
@@ -81,6 +91,7 @@ def _by_panels(
         if (twins[span] >= 0).all():
             continue
         left, close = unit_columns(span), backend.xp.zeros((span.stop - span.start, d), bool)
+        job.passes += 1
         _mark(backend, left, left, threshold, close[:, span])
         for start in range(span.stop, d, width):
             later = slice(start, min(d, start + width))

@@ -12,15 +12,17 @@ import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
 from gpupca.linalg.centring import refuse_non_finite
+from gpupca.linalg.precision import Doubt, float_costs, settle
 from gpupca.sources.centred import Centred
 from gpupca.sources.views import RowSubset
 
-# The error allowed in the SPE, and in the larger of T² and 1, for each row of the promise.
+# The error allowed in the SPE, and in the larger of T² and 1, for each working type.
 RTOL = {FLOAT32: 1e-4, FLOAT64: 1e-9}
 # An arithmetic is tried if a typical row's error could be this many times larger and pass.
 TYPICAL_MARGIN = 1.7
 # On fewer cells, bounding the errors takes longer than the product that it saves.
 FEWEST_QUICK_CELLS = 1 << 15
+RESIDUALS_COST = 5.0  # of a pass that forms them in float64, as in `float_costs`
 
 
 def split_rows(xp: Any, rows: Array, axes: Array) -> tuple[Array, Array]:
@@ -59,23 +61,38 @@ class Distances:
     axes: np.ndarray  # orthonormal columns
     deviations: np.ndarray
     usual_spe: float | None  # None if the SPE is not wanted
-    precision: np.dtype  # the row of the promise to keep
+    precision: np.dtype  # whose tolerances to keep
 
     def fill(
         self, backend: Backend, data: Centred, finish: Callable[[Array], Array], out: Any
     ) -> bool:
         """Set `out` to `finish` of the n x 2 distances. Returns whether it is all finite."""
-        if data.shape[0] * data.shape[1] < FEWEST_QUICK_CELLS:
-            return self._exact_pass(backend, data, finish, out)
-        usual_spe = self.usual_spe or 0.0
-        usual = float(self.deviations @ self.deviations) + usual_spe
-        for dtype in dict.fromkeys([self.precision, FLOAT64]):
-            limits = self._limits(dtype)
-            if limits.hold(np, TYPICAL_MARGIN * usual, len(self.deviations), usual_spe):
-                doubtful = self._quick_pass(backend, data, dtype, limits, finish, out)
-                if doubtful is not None:
-                    return self._redo(backend, data, doubtful, finish, out)
-        return self._exact_pass(backend, data, finish, out)
+        usual_spe, n = self.usual_spe or 0.0, data.shape[0]
+        usual = TYPICAL_MARGIN * (float(self.deviations @ self.deviations) + usual_spe)
+        costs = {"residuals": RESIDUALS_COST}
+        if n * data.shape[1] >= FEWEST_QUICK_CELLS:
+            for name, cost in float_costs(self.precision).items():
+                if self._limits(np.dtype(name)).hold(np, usual, len(self.deviations), usual_spe):
+                    costs[name] = cost
+
+        def attempt(arithmetic: str) -> bool | Doubt[bool]:
+            if arithmetic == "residuals":
+                return self._exact_pass(backend, data, finish, out)
+            if self._quick_pass(backend, data, np.dtype(arithmetic), finish, out):
+                return True
+            xp = np if isinstance(out, np.ndarray) else backend.xp
+            rows = np.flatnonzero(~backend.to_host(xp.isfinite(out).reshape(n, -1).all(axis=1)))
+
+            def mend() -> bool:
+                redone = xp.empty((len(rows), *out.shape[1:]), out.dtype)
+                picked = replace(data, source=RowSubset(data.source, rows))
+                finite = self._exact_pass(backend, picked, finish, redone)
+                out[xp.asarray(rows)] = redone
+                return finite
+
+            return Doubt(mend, RESIDUALS_COST * len(rows) / n)
+
+        return bool(settle(costs, attempt))
 
     def _limits(self, dtype: np.dtype) -> _Limits:
         d, info = len(self.axes), np.finfo(dtype)
@@ -83,7 +100,7 @@ class Distances:
         # distinct values a sum's roundings lean one way, so it grows with d and not with its root.
         error = (16 + 0.4 * d) * float(info.eps) + 2 * float(np.finfo(self.axes.dtype).eps)
         room = RTOL[self.precision] / error
-        # An error of e in the scores moves T² by up to 2·e·T over the smallest deviation.
+        # An error of e in the scores moves T² by up to 2·e·T over the smallest standard deviation.
         reach = room * float(self.deviations.min(initial=np.inf))
         per_spe = None if self.usual_spe is None else room
         return _Limits(d * float(info.tiny) / error, reach * reach, per_spe)
@@ -93,45 +110,26 @@ class Distances:
         backend: Backend,
         data: Centred,
         dtype: np.dtype,
-        limits: _Limits,
         finish: Callable[[Array], Array],
         out: Any,
-    ) -> np.ndarray | None:
-        """The rows in doubt, or None if any result is not finite."""
-        xp, sure = backend.xp, backend.xp.empty(data.shape[0], bool)
+    ) -> bool:
+        """Whether every row holds. Those in doubt get NaN."""
+        xp, limits = backend.xp, self._limits(dtype)
         axes = backend.asarray(np.ascontiguousarray(self.axes, dtype))
         with np.errstate(over="ignore"):
             weights = np.array([self.deviations**-2.0, -np.ones_like(self.deviations)], dtype)
         on_backend = backend.asarray(weights)
 
-        def quick(block: Array, rows: slice) -> Array:
-            squares = xp.einsum("ij,ij->i", block, block)
-            scores = block @ axes
+        def quick(block: Array, _: slice) -> Array:
+            squares = backend.dots(block, block, 1)
+            scores = backend.scores(block, axes).astype(dtype, copy=False)
             scores *= scores
             pairs = on_backend @ scores.T
             pairs[1] += squares
-            sure[rows] = limits.hold(xp, squares, pairs[0], pairs[1])
-            return finish(pairs.T.astype(FLOAT64, copy=False))
+            sure = limits.hold(xp, squares, pairs[0], pairs[1])
+            return xp.where(sure, finish(pairs.T.astype(FLOAT64, copy=False)).T, np.nan).T
 
-        finite = backend.map(data, quick, dtype, out)
-        return np.flatnonzero(~backend.to_host(sure)) if finite else None
-
-    def _redo(
-        self,
-        backend: Backend,
-        data: Centred,
-        rows: np.ndarray,
-        finish: Callable[[Array], Array],
-        out: Any,
-    ) -> bool:
-        if len(rows) == 0:
-            return True
-        xp = np if isinstance(out, np.ndarray) else backend.xp
-        redone = xp.empty((len(rows), *out.shape[1:]), out.dtype)
-        picked = replace(data, source=RowSubset(data.source, rows))
-        finite = self._exact_pass(backend, picked, finish, redone)
-        out[xp.asarray(rows)] = redone
-        return finite
+        return backend.map(data, quick, dtype, out)
 
     def _exact_pass(
         self, backend: Backend, data: Centred, finish: Callable[[Array], Array], out: Any

@@ -5,14 +5,16 @@ judges its own rounding against the caller's tolerance, and answers with the res
 `Doubt` that knows how to mend it, or with None.
 """
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT32, Hardware
+from gpupca.backends.base import FLOAT32, FLOAT64, Hardware
 from gpupca.sources.base import working_dtype
+from gpupca.sources.centred import Centred
 
 Result = TypeVar("Result")
 
@@ -66,7 +68,7 @@ def settle(
     remaining = sorted(costs, key=costs.__getitem__)
     while remaining:
         arithmetic = remaining[0]
-        remaining = [name for name in remaining if RANKS[name] > RANKS[arithmetic]]
+        remaining = [name for name in remaining if _rank(name) > _rank(arithmetic)]
         if record is not None:
             record.note(arithmetic, 0)
         outcome = attempt(arithmetic)
@@ -76,6 +78,20 @@ def settle(
         if outcome is not None:
             return outcome
     return None
+
+
+def _rank(name: str) -> float:
+    """Any other name is the caller's own last resort."""
+    return RANKS.get(name, math.inf)
+
+
+def with_plain_origin(data: Centred) -> Centred:
+    """With a guess at the mean rounded to the kind of the values, from which it comes off exactly."""
+    dtype, origin = data.source.dtype, data.origin
+    if origin is None or working_dtype(dtype) == FLOAT64:
+        return data
+    plain = np.rint(origin) if dtype.kind in "biu" else origin.astype(FLOAT32).astype(FLOAT64)
+    return replace(data, origin=plain)
 
 
 def float_costs(dtype: np.dtype, reduced: bool = True) -> dict[str, float]:
@@ -93,25 +109,27 @@ def scatter_costs(
     *,
     whole: bool = False,
     deep: bool = False,
+    of: float = 0,
 ) -> dict[str, float]:
     """The seconds of BᵀB for B of this `shape`, in each arithmetic that has a fair chance.
 
     `dtype` and `stored` are the source's. `whole` says that B is neither scaled nor weighted, so
     integers stay whole. `deep` says that small variances matter, which float32 leaves in doubt
-    because its errors may all agree.
+    because its errors may all agree. `of` is the length of a stream in which B is one batch.
     """
     (long, order), rates = shape, hardware.rates
-    products, compiled = long * order * order / 2, long * order >= hardware.compiled_cells
+    products, length = long * order * order / 2, max(long, of)
+    compiled = length * order >= hardware.compiled_cells
     names = ["float64"]
     if working_dtype(dtype) == FLOAT32 and products > NEGLIGIBLE_WORK and order > NARROW_ORDER:
         offered = [name for name in ("int16", "float16") if name in rates]
-        dithered = offered if compiled and long >= SHORTEST_DITHERED else []
+        dithered = offered if compiled and length >= SHORTEST_DITHERED else []
         if whole and compiled and dtype.itemsize == 1 and dtype.kind in "biu" and "int8" in rates:
             names += ["int8"]
         else:
             names += [*(dithered or ([] if deep else ["float32"])), "split"]
     costs = {name: products / rates[name] for name in names if name in rates}
-    if stored is not None and "sparse" in rates and compiled:
+    if stored is not None and "sparse" in rates and long * order >= hardware.compiled_cells:
         # A dense product first has to fill in every cell.
         filling = 8 * long * order / hardware.read_rate
         costs = {name: cost + filling for name, cost in costs.items()}

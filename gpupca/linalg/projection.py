@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Backend, scores_of
+from gpupca.backends.base import Backend, scores_of
 from gpupca.linalg.centring import refuse_non_finite
+from gpupca.linalg.precision import float_costs, settle
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -25,13 +26,18 @@ def project(
     if axes.shape[1] == 0:
         refuse_non_finite(backend, data.source)
         return out
-    for arithmetic in dict.fromkeys([dtype, FLOAT64]):
+
+    def attempt(arithmetic: str) -> bool | None:
         with np.errstate(over="ignore"):
             on_backend = backend.asarray(axes.astype(arithmetic, copy=False))
         if backend.project(data, on_backend, out, implicit=implicit):
-            return out
+            return True
         refuse_non_finite(backend, data.source)
-    raise overflow_error(out.dtype)
+        return None
+
+    if settle(float_costs(dtype), attempt) is None:
+        raise overflow_error(out.dtype)
+    return out
 
 
 def overflow_error(dtype: np.dtype) -> ValueError:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Backend, Rounding, Scatter
+from gpupca.backends.base import Backend, Scatter
+from gpupca.backends.rounding import Rounding
 from gpupca.linalg.centring import (
     Columns,
     check_range,
@@ -12,6 +13,7 @@ from gpupca.linalg.centring import (
     first_guess,
     total_weight,
 )
+from gpupca.linalg.precision import with_plain_origin
 from gpupca.pca.job import Job
 from gpupca.sources.centred import Centred
 
@@ -39,12 +41,8 @@ def form_covariance(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None
     backend, scaled = job.backend, job.scale is not False
     weight = total_weight(job.source, job.weights)
     data = first_guess(backend, job.source, job.center, job.weights)
-    if data.origin is not None and job.promise.dtype != FLOAT64:
-        # An origin in the working type comes off exactly, in one subtraction.
-        data = replace(data, origin=data.origin.astype(job.promise.dtype).astype(FLOAT64))
     for _ in range(2):
-        if arithmetic == "int8" and data.origin is not None:
-            data = replace(data, origin=np.rint(data.origin))
+        data = with_plain_origin(data)
         job.note(arithmetic)
         raw = backend.scatter(data, arithmetic)
         if arithmetic == "float64":

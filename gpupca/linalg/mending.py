@@ -26,8 +26,8 @@ from gpupca.linalg.rounding import (
 )
 from gpupca.sources.centred import Centred
 
-# Pairs that use this much of their tolerance are mended too, so the others can bear the coupling.
-NEARLY = 0.8
+# The plan keeps this much within each tolerance, as its errors are those of the unmended pairs.
+NEARLY = 0.95
 # A pair joins the mended ones if its value is this close to one, and their coupling could take
 # this much of a tolerance.
 CLOSE = 0.1
@@ -70,7 +70,7 @@ class Mending:
         ratios = pairs.values / self.top
         errors = self._errors(pairs.vectors, pairs.values)
         allowed, residual = tolerances(promise, ratios)
-        wanted = _contenders(ratios, errors.variance, count)
+        self.wanted = wanted = _contenders(ratios, errors.variance, count)
         crooked = wanted & (errors.residual > NEARLY * residual)
         doubt = crooked | wanted & (errors.variance > NEARLY * allowed)
         tail = float(errors.bias[count:].sum()), float(ratios[count:].sum())
@@ -150,15 +150,16 @@ class Mending:
         """The scatter along the `rough` vectors, and the whole scatter times the `exact` ones."""
         backend, count = self.backend, rough.shape[1]
         if not count:
-            return None, backend.normal_product(self.data, exact) if exact.shape[1] else None
-        xp, rough = backend.xp, rough.astype(FLOAT32)
+            return None, backend.exact_normal_product(self.data, exact) if exact.size else None
+        # In these units the squares of the scores stay within float32's range.
+        xp, rough = backend.xp, (rough / np.sqrt(self.top)).astype(FLOAT32)
 
         def measure(block: Array, _: slice) -> tuple[Array, ...]:
-            inner = chained_gram(xp, block.astype(FLOAT32, copy=False) @ rough)
+            inner = chained_gram(xp, backend.scores(block.astype(FLOAT32, copy=False), rough))
             return (inner, block.T @ (block @ exact)) if exact.shape[1] else (inner,)
 
         inner, *products = backend.fold(self.data, measure, FLOAT64 if exact.shape[1] else FLOAT32)
-        return inner, products[0] if products else None
+        return inner * self.top, products[0] if products else None
 
     def _score_error(self, ratios: np.ndarray, errors: Errors) -> np.ndarray:
         """That of a variance from float32 scores, even if their errors follow the scores."""
@@ -177,19 +178,21 @@ class Mending:
         allowed: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """How far the errors between `mended` and `kept` pairs, which scores leave unknown, may
-        shift each value; and the kept pairs that lie too close to a mended one to stay apart."""
+        shift each value; and the kept pairs that must be mended too, given what is `allowed`."""
         shift, joining = np.zeros(len(ratios)), np.zeros(len(ratios), bool)
         if not (mended.any() and kept.any()):
             return shift, joining
         backend, xp = self.backend, self.backend.xp
         limits = np.zeros(len(ratios)) if allowed is None else allowed
-        table = np.stack([ratios, errors.size, errors.bias, errors.grain, limits])
-        value, size, bias, grain, limit = zip(
+        table = np.stack([ratios, errors.size, errors.bias, errors.grain, errors.variance, limits])
+        value, size, bias, grain, error, limit = zip(
             backend.asarray(table[:, kept, None]),
             backend.asarray(table[:, None, mended]),
             strict=True,
         )
         gap, noise = xp.abs(value[0] - value[1]), size[0] * grain[1] + grain[0] * size[1]
+        if allowed is not None:
+            gap = xp.maximum(gap - error[1], 0)  # mending may narrow it
         # Every pair adds its usual part, and one may add its worst.
         usual = _shift(xp, noise, gap)
         worst = _shift(xp, bias[0] * bias[1] + DEVIATIONS**2 * noise, gap)
@@ -198,6 +201,7 @@ class Mending:
         if allowed is not None:
             close = (gap < CLOSE * value[1]) & (worst > CLOSE * xp.minimum(*limit))
             joining[kept] = backend.to_host(close.any(axis=1))
+            joining |= kept & self.wanted & (errors.variance + shift > (1 + NEARLY) / 2 * allowed)
         return shift, joining
 
     def _turn(

@@ -165,7 +165,7 @@ def refine(
         inner = backend.fold(data, lambda block, _: chained_gram(xp, block @ small), FLOAT64)
     else:
         # Each entry is taken from the product with the smaller of its two vectors.
-        inner = xp.triu(small.T @ backend.normal_product(data, small))
+        inner = xp.triu(small.T @ backend.exact_normal_product(data, small))
         inner = inner + xp.triu(inner, 1).T
     with backend.dense_work(len(inner)):
         values, rotation = backend.eigh(inner)

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backends.rounding import Rounding
+from gpupca.backends.rounding import float_rounding as float_rounding
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -57,19 +59,6 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Rounding:
-    """How far a computed scatter BᵀB may lie from the exact one.
-
-    Along a unit vector v with v·BᵀB·v = λ, the error is at most about `relative`·λ plus
-    Σ v²·`bias`, plus a random part with deviation 2·sqrt(λ·Σ v²·`grain`).
-    """
-
-    relative: float
-    bias: np.ndarray  # by column: accumulated rounding, and the summed variance of the dither
-    grain: np.ndarray  # by column: the largest variance that dithering gave one cell
-
-
-@dataclass(frozen=True)
 class Scatter:
     """One pass over B. A NaN, an infinity or an overflow shows as non-finite `squares`."""
 
@@ -77,17 +66,6 @@ class Scatter:
     sums: np.ndarray  # Bᵀ·root_weights from the unrounded values; unused if B is transposed
     squares: np.ndarray  # the diagonal of BᵀB from the unrounded values
     rounding: Rounding
-
-
-def float_rounding(squares: np.ndarray, rows: int, dtype: np.dtype) -> Rounding:
-    """The error of BLAS products over blocks of a few thousand rows, summed in float64.
-
-    On columns with few distinct values the roundings of a sum all lean the same way. Sums of a
-    few hundred terms are then off by up to 64 eps, where smooth data gives 2.
-    """
-    info = np.finfo(dtype)
-    eps, underflow = float(info.eps), rows * float(info.tiny)
-    return Rounding(32 * eps, 64 * eps * squares + underflow, np.zeros_like(squares))
 
 
 def add(total: Any, part: Any) -> Any:
@@ -260,8 +238,11 @@ class Backend(ABC):
         return observed, totals
 
     @abstractmethod
-    def scatter(self, data: Centred, arithmetic: str) -> Scatter:
-        """BᵀB in one pass, in one of the arithmetics of `Hardware.rates`."""
+    def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
+        """BᵀB in one pass, in one of the arithmetics of `Hardware.rates`.
+
+        Rows are dithered by their number, counted from `seed`, so parts round independently.
+        """
 
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
         """Set `out` to B @ axes, computed in the dtype of `axes`. Returns whether it is finite."""

@@ -30,13 +30,15 @@ def float_rounding(
     """The error of sums of up to `chain` products in `dtype`, whatever their order.
 
     Each addition loses at most half an eps of the sum so far, and on columns with few distinct
-    values the losses all lean one way. The default chain is that of `chained_gram`.
+    values the losses all lean one way. That bounds every entry. Along a vector, the entries' errors
+    are taken to add up only where they follow the scatter itself, or belong to copies of a column.
+    The default chain is that of `chained_gram`.
     """
     info = np.finfo(dtype)
     terms = min(rows, chain or CHAINS[info.dtype.itemsize]) + 4  # centring rounds each cell too
     worst = (terms * float(info.eps) + rows / ROWS_A_STEP * 2.0**-52) / 2
     bias = worst * squares * _twins(squares) + rows * float(info.tiny)
-    return Rounding(worst / 2, bias, np.zeros_like(squares))
+    return Rounding(worst, bias, np.zeros_like(squares))
 
 
 def _twins(squares: np.ndarray) -> np.ndarray:

@@ -86,7 +86,7 @@ def _rank(name: str) -> float:
 
 
 def with_plain_origin(data: Centred) -> Centred:
-    """With a guess at the mean rounded to the kind of the values, from which it comes off exactly."""
+    """With its origin rounded to the kind of the values, from which it comes off exactly."""
     dtype, origin = data.source.dtype, data.origin
     if origin is None or working_dtype(dtype) == FLOAT64:
         return data

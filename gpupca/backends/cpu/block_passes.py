@@ -11,7 +11,6 @@ from gpupca.backends.base import (
     BlockFunction,
     Scatter,
     add,
-    float_rounding,
     longest_sum,
     scores_of,
 )
@@ -19,6 +18,7 @@ from gpupca.backends.cpu.blocks import BlockMaker, Centring, RowOperation, rows_
 from gpupca.backends.cpu.choices import compiled
 from gpupca.backends.cpu.results import all_finite, fill, takes_directly
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, cut, moved
+from gpupca.backends.rounding import chained_gram, float_rounding
 from gpupca.sources.base import Chunk
 from gpupca.sources.centred import Centred
 
@@ -127,7 +127,7 @@ def scatter(walk: Walk, dtype: np.dtype) -> Scatter:
     """NumPy sends the product of a block with its own transpose to BLAS's syrk."""
 
     def moments(block: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        return np.dot(block.T, block), _sums(walk.data, block, rows)
+        return chained_gram(np, block), _sums(walk.data, block, rows)
 
     matrix, sums = fold(walk, moments, dtype)
     squares = matrix.diagonal().copy()

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT32, FLOAT64, Array, Rounding, Scatter, float_rounding
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Scatter
 from gpupca.backends.cuda.centring import RUN, Cells, Centring, round_up
 from gpupca.backends.cuda.chunks import DeviceChunk
 from gpupca.backends.cuda.device import Device
@@ -24,6 +24,7 @@ from gpupca.backends.cuda.slices import (
     batch_shape,
     split,
 )
+from gpupca.backends.rounding import Rounding, float_rounding
 from gpupca.sources.centred import Centred
 
 # Tensor cores need rows that start on 16 bytes.
@@ -115,10 +116,7 @@ class PlainScatter(BatchedScatter):
         super().__init__(device, data)
 
     def _rounding(self, squares: np.ndarray) -> Rounding:
-        rows = self.data.shape[0]
-        usual = float_rounding(squares, rows, self.real)
-        excess = max(1, min(rows, self.depth) / USUAL_DEPTH)
-        return Rounding(excess * usual.relative, excess * usual.bias, usual.grain)
+        return float_rounding(squares, self.data.shape[0], self.real, self.depth)
 
     def _pack(self, cells: Cells, batches: int, depth: int, moments: Array) -> Batches:
         block = self.device.xp.empty((batches * depth, self.pitch), self.real)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT32, FLOAT64, Backend, float_rounding
+from gpupca.backends.base import FLOAT32, FLOAT64, Backend
+from gpupca.backends.rounding import float_rounding
 from gpupca.linalg.promise import MARGIN, Promise
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.streaming.condense import TOLERANCE
@@ -66,7 +67,7 @@ class JointMoments:
         # The longest that the predictions could be if none of their terms cancelled.
         lengths = np.sqrt(summary.squares(backend)) @ np.abs(path.axes)
         reach = np.cumsum(lengths * np.linalg.norm(slopes, axis=1)) + np.sqrt(self.target_squares)
-        doubt = float_rounding(reach**2, summary.count, FLOAT64).bias
+        doubt = float_rounding(reach**2, summary.count, FLOAT64, chain=128).bias
         if summary.dtype == FLOAT32:
             doubt += TOLERANCE[FLOAT32] * predicted
         allowed = MARGIN * 2 * Promise.of(summary.dtype).deviation_rtol * errors

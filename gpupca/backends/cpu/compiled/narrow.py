@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Scatter, float_rounding
+from gpupca.backends.base import FLOAT64, Scatter
 from gpupca.backends.cpu.blocks import Centring
 from gpupca.backends.cpu.compiled.pieces import Reader, write_pieces
 from gpupca.backends.cpu.walk import Walk, aligned_zeros
+from gpupca.backends.rounding import float_rounding
 from gpupca.kernels.narrow import HEIGHT, add_moments, project_rows
 from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk
@@ -31,7 +32,7 @@ def scatter(walk: Walk) -> Scatter:
     list(walk.split(work, walk.threads, walk.turn_rows(0, HEIGHT), HEIGHT))
     moments = np.sum(totals, axis=0).reshape(d + 1, d, -1).sum(axis=2)
     matrix, squares = moments[:d] + np.tril(moments[:d], -1).T, moments.diagonal().copy()
-    return Scatter(matrix, moments[d], squares, float_rounding(squares, n, FLOAT64))
+    return Scatter(matrix, moments[d], squares, float_rounding(squares, n, FLOAT64, HEIGHT))
 
 
 def project(walk: Walk, axes: np.ndarray, out: Any) -> bool:

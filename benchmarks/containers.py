@@ -61,6 +61,48 @@ def _dask(X: np.ndarray, folder: Path) -> Any:
     return dask.array.from_array(X, chunks=_chunks(X))
 
 
+def _dask_csr(X: scipy.sparse.csr_array, folder: Path) -> Any:
+    import dask.array
+
+    chunks = dask.array.from_array(scipy.sparse.csr_matrix(X), (1000, -1), asarray=False)
+    return chunks.persist()
+
+
+def _h5ad(X: scipy.sparse.csr_array, folder: Path) -> Any:
+    import anndata
+
+    anndata.AnnData(scipy.sparse.csr_matrix(X)).write_h5ad(folder / "X.h5ad")
+    return anndata.read_h5ad(folder / "X.h5ad", backed="r").X
+
+
+def _bed(X: np.ndarray, folder: Path) -> Any:
+    import bed_reader
+
+    names = {"chromosome": ["1"] * X.shape[1], "bp_position": np.arange(1, X.shape[1] + 1)}
+    bed_reader.to_bed(folder / "X.bed", X, names)
+    return bed_reader.open_bed(folder / "X.bed")
+
+
+def _shards(X: np.ndarray, folder: Path) -> Any:
+    paths = [folder / f"{number}.npy" for number in range(10)]
+    for path, shard in zip(paths, np.array_split(X, len(paths)), strict=True):
+        np.save(path, shard)
+    return [np.load(path, mmap_mode="r") for path in paths]
+
+
+def _arrow(X: np.ndarray, folder: Path) -> Any:
+    import pyarrow
+
+    return pyarrow.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
+
+
+def _xarray(X: np.ndarray, folder: Path) -> Any:
+    import xarray
+
+    return xarray.DataArray(_dask(X, folder), dims=("time", "place"))
+
+
+# Those that scikit-learn takes too.
 HOST_CONTAINERS: dict[str, Callable[[Any, Path], Any]] = {
     "numpy": lambda X, folder: X,
     "fortran": lambda X, folder: np.asfortranarray(X),
@@ -75,14 +117,24 @@ HOST_CONTAINERS: dict[str, Callable[[Any, Path], Any]] = {
     "zarr": _zarr,
     "dask": _dask,
 }
+OWN_CONTAINERS = {
+    "dask-csr": _dask_csr,
+    "h5ad": _h5ad,
+    "bed": _bed,
+    "shards": _shards,
+    "arrow": _arrow,
+    "xarray": _xarray,
+}
 # What a container needs beyond gpupca's own dependencies.
-PACKAGES = {name: name for name in ("pandas", "polars", "torch", "h5py", "zarr", "dask")}
+PACKAGES = {name: (name,) for name in ("pandas", "polars", "torch", "h5py", "zarr", "dask")}
+PACKAGES |= {"dask-csr": ("dask",), "h5ad": ("anndata",), "bed": ("bed_reader",)}
+PACKAGES |= {"arrow": ("pyarrow",), "xarray": ("xarray", "dask")}
 
 
 def contain(X: Any, container: str, folder: Path) -> Any:
-    """`container` is one of HOST_CONTAINERS, or "cupy" for dense or sparse data on the GPU."""
+    """`container` is named in one of the tables, or is "cupy" for data on the GPU."""
     if container != "cupy":
-        return HOST_CONTAINERS[container](host(X), folder)
+        return (HOST_CONTAINERS | OWN_CONTAINERS)[container](host(X), folder)
     import cupy
     import cupyx.scipy.sparse
 

@@ -27,7 +27,7 @@ SPECTRA = {
 
 @dataclass(frozen=True)
 class Data:
-    """A recipe for a matrix. `kind` is one of SPECTRA, or of those in `benchmarks.real`."""
+    """A recipe for a matrix. `kind` is "genotypes", or is in SPECTRA or `benchmarks.real`."""
 
     rows: int
     columns: int
@@ -69,6 +69,8 @@ def generate(data: Data, xp: Any = np) -> Any:
     dtype = np.dtype(data.dtype)
     if data.kind in real.SPARSE:
         return real.SPARSE[data.kind](data.rows, data.columns, data.seed).astype(dtype, copy=False)
+    if data.kind == "genotypes":
+        return _genotypes(data)
     blocks = _gaussian_blocks(data, xp) if data.kind in SPECTRA else _real_blocks(data, xp)
     if data.density:
         return scipy.sparse.vstack([_thinned(block, data.density, dtype) for _, block in blocks])
@@ -90,6 +92,19 @@ def _gaussian_blocks(data: Data, xp: Any) -> Iterator[tuple[slice, Any]]:
     for rows in row_blocks(data.rows, data.columns):
         block = rng.standard_normal((rows.stop - rows.start, len(deviations)), dtype=working)
         yield rows, block @ axes.T + mean
+
+
+def _genotypes(data: Data) -> np.ndarray:
+    """Simulated int8 calls of eight populations that have drifted apart; 1% are -127, missing."""
+    rng, X = np.random.default_rng(data.seed), np.empty((data.rows, data.columns), np.int8)
+    ancestral = rng.uniform(0.1, 0.9, data.columns)
+    frequencies = (ancestral + 0.05 * rng.standard_normal((8, data.columns))).astype(np.float32)
+    for rows in row_blocks(data.rows, data.columns):
+        p = frequencies[np.arange(rows.start, rows.stop) % 8].clip(0.02, 0.98)
+        draws = rng.random(p.shape, np.float32)
+        X[rows] = (draws < p * p).astype(np.int8) + (draws < p * (2 - p))
+        X[rows][rng.random(p.shape, np.float32) < 0.01] = -127
+    return X
 
 
 def _real_blocks(data: Data, xp: Any) -> Iterator[tuple[slice, Any]]:

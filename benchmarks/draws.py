@@ -7,9 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from benchmarks import variant_tasks
+from benchmarks import real, variant_tasks
 from benchmarks.containers import HOST_CONTAINERS
-from benchmarks.data import Data
+from benchmarks.data import SPECTRA, Data
+from benchmarks.factor_tasks import Batched, Rotated, Svd
+from benchmarks.field_tasks import Eofs, MeanFilled
 from benchmarks.pca_tasks import Apply, Fit, Stream, Watch
 from benchmarks.task import Task
 from benchmarks.workload import Workload
@@ -18,8 +20,9 @@ T = TypeVar("T")
 
 # Common choices are repeated, so that they are drawn about as often as users bring them.
 CALLS = ["fit"] * 8 + ["fit_transform", "transform", "variant"] * 3
-CALLS += ["inverse_transform", "partial_fit", "score", "monitor"]
+CALLS += ["inverse_transform", "partial_fit", "score", "monitor", "svd", "batched", "field"]
 KINDS = ["power"] * 4 + ["flat", "steep", "deficient", "patches"] * 2 + ["digits"]
+KINDS += ["relu", "relu_layernorm", *real.DOWNLOADED]
 DTYPES = ["float32"] * 8 + ["float64"] * 5
 DTYPES += ["float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "bool"]
 CONTAINERS = ["numpy"] * 8 + ["fortran", *HOST_CONTAINERS]
@@ -62,6 +65,8 @@ def draw(
     container = "numpy" if backend == "cpu" else "cupy"
     if call == "variant":
         task, data = _variant(dice)
+    elif call in ("svd", "batched", "field"):
+        task, data = {"svd": _svd, "batched": _batched, "field": _field}[call](dice)
     elif call in ("partial_fit", "score", "monitor"):
         task, data = _model_call(dice, call, backend)
     elif backend == "cuda":
@@ -78,6 +83,14 @@ def _any_data(dice: _Dice, dtypes: Sequence[str]) -> Data:
     data = replace(data, kind=dice.pick(kinds))
     if data.kind == "digits":
         return replace(data, rows=1797, columns=64)
+    if data.kind not in SPECTRA and data.kind != "patches":
+        # A network's features are floats, and no more than its layer has.
+        dtype = data.dtype if "float" in data.dtype else "float32"
+        columns = max(16, min(data.columns, real.DOWNLOADED.get(data.kind, 4096)))
+        cells = max(data.rows * data.columns, 100 * columns)
+        return replace(
+            data, rows=min(cells, dice.max_cells) // columns, columns=columns, dtype=dtype
+        )
     if data.kind != "patches" and data.dtype in FLOATS:
         return replace(data, offset=dice.pick([0, 1, 1, 1, 1000]))
     return data
@@ -85,7 +98,7 @@ def _any_data(dice: _Dice, dtypes: Sequence[str]) -> Data:
 
 def _count(dice: _Dice, data: Data) -> int | float | None:
     count = dice.size(1, min(data.rows, data.columns))
-    return dice.pick([count] * 6 + [None, dice.pick([0.5, 0.9, 0.95, 0.99])])
+    return dice.pick([count] * 5 + [None, None, dice.pick([0.5, 0.9, 0.95, 0.99])])
 
 
 def _solvers(data: Data, k: int | float | None) -> tuple[str, ...]:
@@ -114,6 +127,9 @@ def _cpu_call(dice: _Dice, call: str) -> tuple[Task, Data, str]:
         # SciPy has no 16-bit floats, and scikit-learn takes sparse data only for some k.
         dtype = "float32" if "float16" in data.dtype else data.dtype
         data = replace(data, dtype=dtype, offset=1, density=dice.pick([0.01, 0.05, 0.2]))
+        if data.kind not in SPECTRA:  # real sparse data is counts
+            kind = dice.pick(list(real.SPARSE))
+            data = replace(data, kind=kind, dtype=dice.pick(FLOATS), density=None)
         k = dice.size(1, min(data.rows - 1, data.columns - 1, 100))
         against = ["scikit-learn"]
     elif data.dtype == "bfloat16" and container not in ("numpy", "fortran", "strided"):
@@ -121,7 +137,12 @@ def _cpu_call(dice: _Dice, call: str) -> tuple[Task, Data, str]:
     elif container in ("pandas", "polars") and data.columns > 5000:
         container = "fortran"
     small = min(data.rows, data.columns) <= FULL_EIGH_ORDER
-    if isinstance(k, int) and small and not data.density and call != "inverse_transform":
+    if (
+        isinstance(k, int)
+        and small
+        and container not in ("csr", "csc")
+        and call != "inverse_transform"
+    ):
         against.append("faiss")
     return _pca_task(dice, call, data, k, against, container == "numpy"), data, container
 
@@ -142,13 +163,35 @@ def _gpu_call(dice: _Dice, call: str) -> tuple[Task, Data]:
 def _model_call(dice: _Dice, call: str, backend: str) -> tuple[Task, Data]:
     """Calls that need a d x d matrix, or variance left beyond the components."""
     data = dice.data((100, 10_000_000), (4, 1000), FLOATS)
-    data = replace(data, kind=dice.pick(["power", "flat"]))
+    data = replace(data, kind=dice.pick(["power", "flat", "patches"]))
     k = dice.size(1, min(data.rows, data.columns) // 2)
     if call == "score":
         return Apply(k, call, ("scikit-learn",) if backend == "cpu" else ()), data
     if call == "monitor":
         return Watch(k, one_row=dice.rng.random() < 0.3), data
     return Stream(k, dice.size(max(k, data.rows // 300), data.rows)), data
+
+
+def _svd(dice: _Dice) -> tuple[Task, Data]:
+    data = dice.data((200, 200_000), (100, 15_000), FLOATS)
+    data = replace(data, kind=dice.pick(["tfidf", "log_counts", "power", "patches"]))
+    k = dice.size(1, min(150, data.rows // 2, data.columns // 2))
+    return Svd(k, function=dice.rng.random() < 0.5), data
+
+
+def _batched(dice: _Dice) -> tuple[Task, Data]:
+    data = dice.data((1000, 10_000_000), (2, 100), FLOATS)
+    data = replace(data, kind=dice.pick(["power", "patches"]), offset=1)
+    rows = dice.size(8, min(5000, data.rows // 20))
+    return Batched(dice.size(1, min(rows - 1, data.columns)), rows), data
+
+
+def _field(dice: _Dice) -> tuple[Task, Data]:
+    k = dice.size(1, 30)
+    if dice.rng.random() < 0.5:
+        return Eofs(k), dice.data((100, 2000), (200, 30_000), FLOATS)
+    data = dice.data((100, 10_000_000), (32, 2000), FLOATS)
+    return MeanFilled(k), replace(data, kind=dice.pick(["power", "patches"]))
 
 
 def _variant(dice: _Dice) -> tuple[Task, Data]:
@@ -164,6 +207,7 @@ def _variant(dice: _Dice) -> tuple[Task, Data]:
             (variant_tasks.Missing(k), (200, 30_000), (24, 200)),
             (variant_tasks.Regression(k), (100, 1_000_000), (16, 5000)),
             (variant_tasks.CrossValidation(k + 1), (100, 50_000), (16, 500)),
+            (Rotated(k + 1), (100, 1_000_000), (16, 1000)),
             (variant_tasks.Pruning(dice.pick([0.5, 0.9])), (100, 1_000_000), (16, 2000)),
         ]
     )

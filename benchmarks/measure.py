@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.task import Call
-from benchmarks.workload import Role, Workload
+from benchmarks.workload import OURS, Role, Workload
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,8 @@ class Pace:
     most: float  # ... unless that takes longer than this
 
 
-CAREFUL, BRISK, SMOKE = Pace(0.3, 0.6, 3.0), Pace(0.25, 0.1, 1.0), Pace(0, 0, 0)
+COMPILING = ("scanpy",)  # peers whose first call is not timed
+CAREFUL, BRISK, SMOKE = Pace(0.3, 0.6, 2.0), Pace(0.25, 0.1, 1.0), Pace(0, 0, 0)
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Entry:
     right: bool = False
     failure: str | None = None
     warning: str | None = None
+    peak_bytes: int | None = None
 
 
 @dataclass
@@ -100,15 +102,17 @@ def measure(
             if role == "aside" and not asides:
                 continue
             entry = Entry(name, role)
-            compiles = role != "peer" or workload.backend == "cuda"
+            compiles = name.startswith(OURS) or name in COMPILING or workload.backend == "cuda"
             try:
                 with warnings.catch_warnings(record=True) as caught:
                     call = workload.finished(prepare(X))
                     entry.seconds, result = best_time(call, pace, compiles=compiles)
+                    if hasattr(call, "peak_bytes"):
+                        entry.peak_bytes = call.peak_bytes()
                     if role == "ours" and on_ours:
                         on_ours(call)
             except Exception as error:
-                if role == "peer" and isinstance(error, ModuleNotFoundError):
+                if not name.startswith(OURS) and isinstance(error, ModuleNotFoundError):
                     continue
                 entry.failure = f"{type(error).__name__}: {error}"
             else:

@@ -12,7 +12,7 @@ import sklearn.decomposition
 import gpupca
 from benchmarks.data import host
 from benchmarks.peers import PEERS
-from benchmarks.reference import Reference, dense64
+from benchmarks.reference import dense64, reference_for
 from benchmarks.task import Call, Contender, Judge, Quality, Task
 from gpupca.linalg.promise import Promise
 
@@ -59,7 +59,8 @@ class _PCATask(Task):
 
     def peers(self, backend: str) -> dict[str, Contender]:
         def peer(name: str, X: Any) -> Call:
-            return self.prepare(PEERS[name](self.n_components), _for_peers, X)
+            model = PEERS[name](self.n_components)
+            return self.prepare(model, _for_peers, X.copy() if hasattr(model, "in_place") else X)
 
         return {name: partial(peer, name) for name in self.against}
 
@@ -82,7 +83,7 @@ class Fit(_PCATask):
 
     def judge(self, values: Any) -> Judge:
         count = self.n_components if isinstance(self.n_components, int) else None
-        reference = Reference(values, count)
+        reference = reference_for(values, count)
 
         def judge(result: Any) -> Quality:
             model, scores = result
@@ -185,6 +186,9 @@ class Stream(Task):
     def peers(self, backend: str) -> dict[str, Contender]:
         peer = partial(self._prepare, sklearn.decomposition.IncrementalPCA)
         return {"scikit-learn": peer} if backend == "cpu" else {}
+
+    def baseline(self, values: Any) -> Call:
+        return Fit(self.n_components).ours(values, "cpu")
 
     def judge(self, values: Any) -> Judge:
         return Fit(self.n_components).judge(values)

@@ -37,6 +37,35 @@ class Faiss:
         return self.fit(X).transform(X)
 
 
+class Scanpy:
+    """Reads a backed matrix into memory, as `scanpy.pp.pca` needs, and gives the scores too."""
+
+    def __init__(self, n_components: int) -> None:
+        import scanpy
+
+        self.scanpy, self.count = scanpy, n_components
+
+    def fit_transform(self, X: Any) -> np.ndarray:
+        cells = self.scanpy.AnnData(X.to_memory())
+        self.scanpy.pp.pca(cells, self.count, svd_solver="covariance_eigh")
+        self.explained_variance_ = cells.uns["pca"]["variance"]
+        self.components_ = cells.varm["PCs"].T
+        return cells.obsm["X_pca"]
+
+
+class Concatenated:
+    """scikit-learn, after the shards have been read into one array."""
+
+    def __init__(self, n_components: int) -> None:
+        self.model = sklearn.decomposition.PCA(n_components, random_state=0)
+
+    def fit(self, shards: Any) -> "Concatenated":
+        self.model.fit(np.concatenate(shards))
+        self.explained_variance_ = self.model.explained_variance_
+        self.components_ = self.model.components_
+        return self
+
+
 def intelex(n_components: Any) -> Any:
     # Importing the class leaves scikit-learn as it is; patch_sklearn() would replace that peer.
     from sklearnex.decomposition import PCA
@@ -44,7 +73,7 @@ def intelex(n_components: Any) -> Any:
     return PCA(n_components)
 
 
-def _tensor(X: Any) -> Any:
+def cuda_tensor(X: Any) -> Any:
     """A CuPy array as a tensor without a copy; a host array is uploaded, in the timed call."""
     import torch
 
@@ -67,7 +96,7 @@ class ScikitLearnOnTorch:
 
     def _call(self, method: str, X: Any) -> Any:
         with sklearn.config_context(array_api_dispatch=True):
-            return getattr(self.model, method)(_tensor(X))
+            return getattr(self.model, method)(cuda_tensor(X))
 
     def fit(self, X: Any) -> "ScikitLearnOnTorch":
         self._call("fit", X)
@@ -94,7 +123,7 @@ class TorchLowRank:
 
     def fit(self, X: Any) -> "TorchLowRank":
         width = min(2 * self.count, *X.shape)
-        _, values, vectors = self.torch.pca_lowrank(_tensor(X), width, niter=self.ITERATIONS)
+        _, values, vectors = self.torch.pca_lowrank(cuda_tensor(X), width, niter=self.ITERATIONS)
         self.explained_variance_ = values[: self.count] ** 2 / (len(X) - 1)
         self.components_ = vectors[:, : self.count].T
         return self
@@ -102,6 +131,8 @@ class TorchLowRank:
 
 class CumlAlgorithm:
     """The steps of cuML's dense fit in CuPy: centre in place, GEMM, full syevd, un-centre."""
+
+    in_place = True  # that rounds the input, so it is given a copy of its own
 
     def __init__(self, n_components: int) -> None:
         import cupy
@@ -151,6 +182,8 @@ PEERS: dict[str, Callable[[Any], Any]] = {
     "scikit-learn": lambda k: sklearn.decomposition.PCA(k, random_state=0),
     "faiss": Faiss,
     "intelex": intelex,
+    "scanpy": Scanpy,
+    "concatenate and scikit-learn": Concatenated,
     "scikit-learn on torch": lambda k: ScikitLearnOnTorch(k, "covariance_eigh"),
     "scikit-learn on torch, randomized": lambda k: ScikitLearnOnTorch(k, "randomized"),
     "torch.pca_lowrank": TorchLowRank,

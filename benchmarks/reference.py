@@ -1,5 +1,6 @@
 """The float64 answer, from plain LAPACK, against which a fitted PCA is judged."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import scipy.sparse.linalg
 
 from benchmarks.data import host, namespace, row_blocks
-from benchmarks.task import Quality
+from benchmarks.task import Quality, variance_quality
 from gpupca.linalg.promise import Promise
 
 
@@ -34,6 +35,7 @@ class Reference:
         self.origin = self.shift = 0.0
         self.origin = self._mean()
         self.shift = self._mean()
+        self.scatter = None
         self.variances = self._squared_singular_values(count) / (values.shape[0] - 1)
 
     def centred(self, rows: slice) -> Any:
@@ -54,23 +56,37 @@ class Reference:
         rows, columns = self.values.shape
         blocks = self._blocks() if rows >= columns else iter([self.centred(slice(None)).T])
         if self.promise.dtype == np.float32:
-            return leading_eigenvalues(sum(block.T @ block for block in blocks), count).clip(0)
+            square = sum(block.T @ block for block in blocks)
+            self.scatter = square if rows >= columns else None
+            return leading_eigenvalues(square, count).clip(0)
         # A scatter matrix would lose the small values that the float64 promise covers.
         factors = self.xp.concatenate([self.xp.linalg.qr(block, mode="r") for block in blocks])
         return np.linalg.svd(host(factors), compute_uv=False) ** 2
 
     def judge(self, model: Any) -> Quality:
-        """The worst relative error of a variance, and the worst share of the promise used."""
+        """The worst relative error of a variance, and the worst proportion of the promise used."""
         got = np.asarray(host(model.explained_variance_), np.float64)
         want, top = self.variances[: len(got)], self.variances[0]
         axes = np.asarray(host(model.components_), np.float64).T
         placed = self.xp.asarray(axes)
-        image = host(sum(block.T @ (block @ placed) for block in self._blocks()))
+        if self.scatter is None:
+            image = host(sum(block.T @ (block @ placed) for block in self._blocks()))
+        else:
+            image = host(self.scatter @ placed)
         residuals = np.linalg.norm(image / (self.values.shape[0] - 1) - axes * got, axis=0)
-        errors = np.abs(got - want)
-        shares = [
-            errors / self.promise.variance_error(want, top),
-            residuals / self.promise.residual(want, top),
-        ]
-        live = want > self.promise.null_ratio**2 * top
-        return Quality(float((errors[live] / want[live]).max()), float(np.max(shares)))
+        error, used = variance_quality(got, want, self.values.dtype)
+        return Quality(
+            error, float(np.max([used, *(residuals / self.promise.residual(want, top))]))
+        )
+
+
+_latest: list[Reference] = []
+
+
+def reference_for(values: Any, count: int | None) -> Reference:
+    """Neighbouring workloads share their matrix, and so can share this."""
+    enough = min(count or math.inf, *values.shape)
+    if not (_latest and _latest[0].values is values and len(_latest[0].variances) >= enough):
+        _latest.clear()
+        _latest.append(Reference(values, count))
+    return _latest[0]

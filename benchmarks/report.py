@@ -16,7 +16,7 @@ from benchmarks.workload import has_gpu
 
 PACKAGES = (
     "gpupca numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu pyrpca statsmodels "
-    "pillow torch cupy-cuda12x cupy-cuda13x"
+    "scanpy eofs pillow torch cupy-cuda12x cupy-cuda13x"
 )
 
 
@@ -65,6 +65,10 @@ def quality(entry: Entry) -> str:
     return f"{error}, {entry.of_allowed:.3g} times the allowance"
 
 
+def _memory(entry: Entry) -> str:
+    return f" in {entry.peak_bytes / 1e6:,.0f} MB" if entry.peak_bytes else ""
+
+
 def target(result: Result) -> str:
     ratio = result.ratio()
     if result.target is None or ratio is None:
@@ -79,7 +83,8 @@ def lines(result: Result) -> str:
             rows.append(f"  {entry.name:34} failed: {str(entry.failure)[:200]}")
             continue
         warning = f"  (warned: {entry.warning[:80]})" if entry.warning else ""
-        rows.append(f"  {entry.name:34}{duration(entry.seconds):>9}  {quality(entry)}{warning}")
+        cost = f"{duration(entry.seconds):>9}{_memory(entry)}"
+        rows.append(f"  {entry.name:34}{cost}  {quality(entry)}{warning}")
     rows.append(
         f"  ratio {times(result.ratio())}, to a peer that is right "
         f"{times(result.ratio(right=True))}, target {target(result)}"
@@ -95,7 +100,7 @@ def markdown(results: Sequence[Result]) -> str:
     def cell(entry: Entry) -> str:
         if entry.seconds is None:
             return "failed"
-        return f"{duration(entry.seconds)} ({quality(entry)})"
+        return f"{duration(entry.seconds)}{_memory(entry)} ({quality(entry)})"
 
     def row(result: Result) -> list[str]:
         others = "<br>".join(f"{entry.name} {cell(entry)}" for entry in result.entries[1:])

@@ -1,4 +1,4 @@
-"""Time and peak private memory of four large jobs, over a tenfold range of rows.
+"""Time and peak private memory of large jobs, over a tenfold range of rows.
 
 The data is written to files and mapped, and each run has a process of its own. Its private memory
 is the growth of its anonymous pages, compiled kernels included: mapped files, which the system
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,7 @@ import numpy as np
 import psutil
 import scipy.sparse
 
+import gpupca
 from benchmarks import report
 from benchmarks.compare import select
 from benchmarks.data import row_blocks
@@ -71,13 +73,59 @@ def embeddings(folder: Path, rows: int, columns: int, backend: str) -> Any:
     return model.plan_
 
 
-def single_cell(folder: Path, rows: int, columns: int, backend: str) -> Any:
+def counts(folder: Path, rows: int, columns: int) -> scipy.sparse.csr_array:
     X = scipy.sparse.csr_array((rows, columns), dtype=np.float32)
     # Set directly, because the constructor copies indices that it can narrow.
     X.indptr = np.append(0, mapped(folder / "lengths", np.int64, rows).cumsum())
     X.data = mapped(folder / "X", np.float32, X.indptr[-1])
     X.indices = mapped(folder / "indices", np.int64, X.indptr[-1])
-    return PCA(50, scale=True, backend=backend).fit(X).plan_
+    return X
+
+
+def single_cell(folder: Path, rows: int, columns: int, backend: str) -> Any:
+    return PCA(50, scale=True, backend=backend).fit(counts(folder, rows, columns)).plan_
+
+
+def write_h5ad(folder: Path, rows: int, columns: int) -> None:
+    import anndata
+
+    anndata.AnnData(counts(folder, rows, columns)).write_h5ad(folder / f"{rows}.h5ad")
+
+
+def h5ad(folder: Path, rows: int, columns: int, backend: str) -> Any:
+    import anndata
+    import h5py
+
+    # Through h5py, as read_h5ad would also load a name for each cell.
+    with h5py.File(folder / f"{rows}.h5ad") as file:
+        return PCA(50, backend=backend).fit(anndata.io.sparse_dataset(file["X"])).plan_
+
+
+def write_bed(folder: Path, rows: int, columns: int) -> None:
+    import bed_reader
+
+    bed_reader.to_bed(folder / f"{rows}.bed", mapped(folder / "X", np.int8, rows, columns))
+
+
+def bed(folder: Path, rows: int, columns: int, backend: str) -> Any:
+    import bed_reader
+
+    model = PCA(20, scale="binomial", missing="mean", backend=backend)
+    return model.fit(bed_reader.open_bed(folder / f"{rows}.bed")).plan_
+
+
+def shards_with_gaps(folder: Path, rows: int, columns: int, backend: str) -> Any:
+    shards = np.array_split(mapped(folder / "X", np.float32, rows, columns), 10)
+    return PCA(64, missing="mean", backend=backend).fit(shards).plan_
+
+
+def truncated_svd(folder: Path, rows: int, columns: int, backend: str) -> Any:
+    return gpupca.TruncatedSVD(50, backend=backend).fit(counts(folder, rows, columns)).plan_
+
+
+def batched(folder: Path, rows: int, columns: int, backend: str) -> Any:
+    members = mapped(folder / "X", np.float32, rows // 100, 100, columns)
+    return gpupca.BatchedPCA(4, backend=backend).fit(members).plan_
 
 
 def genotypes(folder: Path, rows: int, columns: int, backend: str) -> Any:
@@ -101,6 +149,9 @@ class Job:
     columns: int
     write: Callable[[Path, np.ndarray], None]
     run: Callable[[Path, int, int, str], Any]
+    # Writes the first rows in the job's own file format.
+    convert: Callable[[Path, int, int], None] = lambda *_: None
+    packages: tuple[str, ...] = ()  # imported first: their memory is not the job's
 
     def shape(self, size: float) -> tuple[int, int]:
         """With `size` times the cells. A job that is large both ways shrinks both ways."""
@@ -112,13 +163,20 @@ def dense(store: Callable[[np.ndarray], np.ndarray]) -> Callable[[Path, np.ndarr
     return lambda folder, block: append(folder / "X", store(block))
 
 
+calls = dense(lambda x: (x + 1.5).clip(0, 2).astype("i1"))
+halves = dense(lambda x: x.astype(ml_dtypes.bfloat16))
+gaps = dense(lambda x: np.where(x * 1000 % 1 < 0.02, np.nan, x))
+
 JOBS = {
     "embeddings": Job(21_000_000, 768, dense(np.asarray), embeddings),
     "single-cell": Job(2_000_000, 5000, write_counts, single_cell),
-    "genotypes": Job(
-        400_000, 150_000, dense(lambda x: (x + 1.5).clip(0, 2).astype("i1")), genotypes
-    ),
-    "activations": Job(8_000_000, 2048, dense(lambda x: x.astype(ml_dtypes.bfloat16)), activations),
+    "genotypes": Job(400_000, 150_000, calls, genotypes),
+    "activations": Job(8_000_000, 2048, halves, activations, packages=("torch",)),
+    "h5ad": Job(5_000_000, 2000, write_counts, h5ad, write_h5ad, ("anndata",)),
+    "bed": Job(400_000, 110_000, calls, bed, write_bed, ("bed_reader",)),
+    "shards-with-gaps": Job(40_000_000, 384, gaps, shards_with_gaps),
+    "truncated-svd": Job(5_000_000, 2000, write_counts, truncated_svd),
+    "batched": Job(100_000_000, 100, dense(np.asarray), batched),
 }
 
 
@@ -145,8 +203,8 @@ def private_memory() -> Iterator[list[int]]:
 
 
 def measure(name: str, folder: Path, rows: int, columns: int, backend: str) -> list[str]:
-    if name == "activations":
-        import torch  # noqa: F401  (its own memory is not the job's)
+    for package in JOBS[name].packages:
+        import_module(package)
     run = JOBS[name].run
     with private_memory() as readings:
         run(folder, min(rows, WARM_UP_ROWS), columns, backend)
@@ -167,7 +225,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(JOBS)}")
     parser.add_argument(
-        "--size", type=float, default=0.01, help="the share of each full job; 1 writes up to 65 GB"
+        "--size",
+        type=float,
+        default=0.01,
+        help="the proportion of each full job; 1 writes up to 65 GB",
     )
     parser.add_argument("--backend", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--folder", type=Path, help="where to write the data: a disk, not tmpfs")
@@ -183,7 +244,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with TemporaryDirectory(dir=options.folder) as folder:
             for block in blocks(rows, columns):
                 JOBS[name].write(Path(folder), block)
-            for count in (rows // 10, round(rows / math.sqrt(10)), rows):
+            sizes = rows // 10, round(rows / math.sqrt(10)), rows
+            for count in {min(rows, WARM_UP_ROWS), *sizes}:
+                JOBS[name].convert(Path(folder), count, columns)
+            for count in sizes:
                 with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                     run = pool.submit(measure, name, Path(folder), count, columns, options.backend)
                     print(f"| {' | '.join(run.result())} |", flush=True)

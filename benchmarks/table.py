@@ -4,6 +4,8 @@ from functools import partial
 
 from benchmarks import real
 from benchmarks.data import Data
+from benchmarks.factor_tasks import Batched, Rotated, Svd
+from benchmarks.field_tasks import Eofs, Genotypes, MeanFilled
 from benchmarks.pca_tasks import Apply, Fit, Stream, Watch
 from benchmarks.task import Task
 from benchmarks.variant_tasks import (
@@ -22,6 +24,7 @@ from benchmarks.workload import Workload
 LIBRARIES = ("scikit-learn", "faiss", "intelex")
 # faiss computes every eigenpair, in float32 only.
 WITHOUT_FAISS = ("scikit-learn", "intelex")
+CONCATENATED = "concatenate and scikit-learn"
 GPU_TALL = ("scikit-learn on torch", "torch.pca_lowrank", "cuML's algorithm")
 GPU_LARGE = ("scikit-learn on torch, randomized", "torch.pca_lowrank")
 
@@ -76,6 +79,43 @@ CPU_WORKLOADS = [
     Workload("pruner", Pruning(0.5), Data64(50_000, 200)),
 ]
 
+REAL = {
+    "embeddings": Data(200_000, 384, kind="embeddings"),
+    "activations": Data(100_000, 768, kind="activations"),
+    "layernorm": Data(100_000, 768, kind="layernorm"),
+    "patches": Data(200_000, 432, kind="patches"),
+    "uint8": Data(200_000, 432, "uint8", "patches"),
+}
+COUNTS = Data(200_000, 2_000, kind="log_counts")
+VECTORS = Data(400_000, 256, kind="relu_layernorm")
+TFIDF = Data(20_000, 15_000, kind="tfidf")
+# Within twice the time of our own plain call in memory.
+Twice = partial(Workload, target=0.5, baseline=True)
+
+CPU_WORKLOADS += [
+    *(
+        Workload(f"real-{name}-{k or 'all'}", Fit(k), data, 5 if name == "uint8" else target)
+        for name, data in REAL.items()
+        for k, target in ((64, 2.5), (0.99, 2.5), (256, 2), (None, 2))
+    ),
+    Twice("real-stream", Stream(32, 4000), Data(100_000, 300, kind="embeddings")),
+    Workload("real-counts", Fit(50), COUNTS, 2, "csr"),
+    Twice("field-h5ad", Fit(50, "fit_transform", ("scanpy",)), COUNTS, container="h5ad"),
+    Twice("field-dask-csr", Fit(50, against=()), COUNTS, container="dask-csr"),
+    Twice("field-missing", MeanFilled(32), VECTORS),
+    Twice("field-shards", Fit(32, against=(CONCATENATED,)), VECTORS, container="shards"),
+    Twice("field-arrow", Fit(32, against=()), VECTORS, container="arrow"),
+    Workload("field-eofs", Eofs(10), Data(1_200, 16_200, offset=30), 2, "xarray"),
+    Workload("field-bed", Genotypes(20), Data(3_000, 60_000, "int8", "genotypes"), 2.5, "bed"),
+    Workload("svd-tfidf", Svd(120), TFIDF, 2, "csr"),
+    Workload("svd-function", Svd(120, function=True), TFIDF, 2, "csr"),
+    Workload("svd-tfidf-small", Svd(120), Data(2_500, 8_000, kind="tfidf"), 2, "csr"),
+    Workload("batched-3", Batched(3, 30), Data(20_000 * 30, 3), 5),
+    Workload("batched-32", Batched(8, 125), Data(4_000 * 125, 32), 2),
+    Workload("batched-64", Batched(16, 2000), Data(300 * 2000, 64), 2),
+    Workload("rotated", Rotated(10), Data(200_000, 256, kind="patches"), 2),
+]
+
 GPU_WORKLOADS = [
     OnGpu("gpu-fit-128", Fit(16, against=GPU_TALL), Data(10_000_000, 128), 2.5),
     OnGpu("gpu-fit-768", Fit(64, against=GPU_TALL), Data(2_000_000, 768), 3.5),
@@ -99,6 +139,8 @@ GPU_WORKLOADS = [
         for data in [Data(2_000_000, 768, kind=kind)]
         for k in (64, None)
     ),
+    OnGpu("gpu-batched-3", Batched(3, 30), Data(200_000 * 30, 3), 2),
+    OnGpu("gpu-batched-32", Batched(8, 125), Data(10_000 * 125, 32), 2),
     OnGpu("gpu-uint8", Fit(None, against=()), Data(2_000_000, 432, "uint8", "patches")),
     OnGpu("gpu-input-int8", Fit(64, against=()), Data(2_000_000, 768, "int8")),
     OnGpu("gpu-input-float16", Fit(64, against=()), Data(2_000_000, 768, "float16")),
@@ -113,6 +155,8 @@ GPU_WORKLOADS = [
     OnGpu("gpu-pcr", Regression(64), Data(500_000, 768), 10),
     OnGpu("gpu-pcrcv", CrossValidation(64), Data(500_000, 768), 10),
     OnGpu("gpu-pruner", Pruning(0.5), Data(500_000, 768), 10),
+    OnGpu("gpu-rotated", Rotated(10), Data(1_000_000, 432, kind="patches"), 10),
+    OnGpu("gpu-svd", Svd(50), Data(100_000, 15_000, kind="tfidf"), 10),
 ]
 
 
@@ -140,6 +184,9 @@ GPU_CHECKS = [
     _check(Scores(50), Data(50_000, 2_000, kind="log_counts")),
     _check(Stream(32, 20_000), Data(200_000, 256, kind="relu_layernorm")),
     _check(Apply(32, "inverse_transform"), Data(200_000, 256, kind="patches")),
+    _check(Svd(20, function=True), Data(5_000, 3_000, kind="tfidf")),
+    _check(Batched(4, 50), Data(100_000, 12, offset=1000)),
+    _check(MeanFilled(16), Data(100_000, 256, kind="patches")),
     _check(Watch(16), Data(200_000, 256)),
 ]
 

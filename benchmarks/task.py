@@ -5,6 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from gpupca.linalg.promise import Promise
+
+# It may have an attribute `peak_bytes`, which measures the same work in a fresh process.
 Call = Callable[[], Any]
 # Takes the input, does what is not timed (imports, the fit before a transform), and returns
 # the call to time. It raises ModuleNotFoundError where its library is not installed.
@@ -18,6 +23,15 @@ class Quality(NamedTuple):
 
 
 Judge = Callable[[Any], Quality]
+
+
+def variance_quality(got: np.ndarray, want: np.ndarray, dtype: np.dtype) -> Quality:
+    """Descending variances, along the last axis, against the accuracy promise."""
+    promise, want = Promise.of(dtype), want[..., : got.shape[-1]]
+    errors, top = np.abs(got - want), want[..., :1]
+    live = want > promise.null_ratio**2 * top
+    used = errors / promise.variance_error(want, top)
+    return Quality(float((errors[live] / want[live]).max()), float(used.max()))
 
 
 class Task(ABC):
@@ -48,6 +62,10 @@ class Task(ABC):
     @abstractmethod
     def peers(self, backend: str) -> dict[str, Contender]:
         """Other libraries on the same processor."""
+
+    def baseline(self, values: Any) -> Call:
+        """Our plain call on the same values in memory."""
+        return self.ours(values, "cpu")
 
     def plans(self, backend: str) -> dict[str, Contender]:
         """gpupca with the planner overruled."""

@@ -20,6 +20,7 @@ from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
 
 OURS = "gpupca"
 OURS_ON_CPU = "gpupca on the CPU"
+BASELINE = "gpupca, one plain call in memory"
 
 # "plan" is gpupca with the planner overruled; "aside" is shown but enters no ratio.
 Role = Literal["ours", "peer", "plan", "aside"]
@@ -42,6 +43,8 @@ class Workload:
     target: float | None = None  # the ratio aimed at: the fastest peer's time over ours
     container: str = "numpy"
     backend: str = "cpu"
+    # Whether the peer is our own plain call in memory. Other libraries are then only shown.
+    baseline: bool = False
 
     def __str__(self) -> str:
         container = "" if self.container == "numpy" else f", {self.container}"
@@ -49,7 +52,7 @@ class Workload:
 
     def has_data(self, *, offline: bool = False) -> bool:
         """Whether the input can be made here: its features, and its container's package."""
-        if not all(map(find_spec, PACKAGES.get(self.container, "").split())):
+        if not all(map(find_spec, PACKAGES.get(self.container, ()))):
             return False
         return self.data.kind not in real.DOWNLOADED or models.at_hand(offline=offline)
 
@@ -75,7 +78,10 @@ class Workload:
         peers = task.peers(backend)
         if backend == "cuda":
             entries[OURS_ON_CPU] = ("aside" if peers else "peer", self._on_cpu)
-        return entries | {name: ("peer", peer) for name, peer in peers.items()}
+        if self.baseline:
+            entries[BASELINE] = ("peer", lambda _: task.baseline(generate(self.data)))
+        role: Role = "aside" if self.baseline else "peer"
+        return entries | {name: (role, peer) for name, peer in peers.items()}
 
     def _on_cpu(self, X: Any) -> Call:
         return self.task.ours(host(X), "cpu")

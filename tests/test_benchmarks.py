@@ -87,7 +87,7 @@ def test_the_gpu_peers_compute_pca(monkeypatch):
     """Their logic, on NumPy arrays and CPU tensors."""
     torch = pytest.importorskip("torch")
     monkeypatch.setitem(sys.modules, "cupy", np)
-    monkeypatch.setattr(peers, "_tensor", torch.as_tensor)
+    monkeypatch.setattr(peers, "cuda_tensor", torch.as_tensor)
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     torch.manual_seed(0)
     values = generate(Data(2000, 40))

@@ -92,7 +92,7 @@ def fitted_to(workload: Workload, device_bytes: int, host_bytes: int) -> Workloa
 def _small(workload: Workload) -> Workload:
     """Few enough cells for the emulator, and still tall or wide."""
     if not workload.task.judges_on_device:
-        return workload.resized(400, 40)
+        return workload.resized(400, min(40, workload.data.columns))
     wide = workload.data.rows < workload.data.columns
     return workload.resized(100, 600) if wide else workload.resized(6000, 96)
 
@@ -177,7 +177,7 @@ def exercise(seconds: float) -> None:
         small = _small(workload) if _emulated() else workload.resized(data.rows // 2, data.columns)
         if small.has_data(offline=True):
             # Made on the host, so that the tool's time goes on gpupca's kernels.
-            X = contain(generate(small.data), small.container, Path())
+            X = contain(small.task.given(generate(small.data)), small.container, Path())
             small.finished(small.task.ours(X, "cuda"))()
             print("finished", small, flush=True)
 

@@ -49,7 +49,7 @@ def _emulator_needs_linux(monkeypatch):
 
 def pytest_runtest_setup(item):
     for value in item.callspec.params.values() if hasattr(item, "callspec") else ():
-        if isinstance(value, Absent):
+        if type(value) is Absent:
             value.skip()
 
 

@@ -30,6 +30,11 @@ class Absent:
             raise AttributeError(name)
         return self()
 
+    @property
+    def __class__(self):
+        """`isinstance` reads this, so a test that passes a stand-in on is skipped too."""
+        return type(self())
+
     def skip(self):
         pytest.skip(f"needs {self._module}")
 

@@ -17,8 +17,8 @@ from gpupca.linalg.row_job import RowJob
 from gpupca.sources import as_source, gradients, results
 from gpupca.sources.base import Source
 
-# Under these, setting up a pass takes longer than the arithmetic.
-FEW_ROWS, FEW_CELLS = 1 << 12, 1 << 15
+FEW_ROWS = 1 << 12  # NumPy is slow on many short rows
+FEW_CELLS = 1 << 15  # LEGACY
 
 
 def compute(
@@ -69,12 +69,15 @@ def _without_a_pass(setting: str, source: Source, job: RowJob) -> Any:
         # A copy, so that no later fit or edit of the model changes a result yet to be computed.
         function = partial(_of_chunk, setting, copy.deepcopy(job), source.labels)
         return results.deferred(source, function, job.shape, job.dtype)
-    if job.few is None or not source.in_memory or source.device is not None:
+    if job.few is None or source.device is not None or choice.resolve(setting) == "cuda":
         return None
     n, d = source.shape
-    if n > FEW_ROWS or n * max(d, *job.shape, 1) > FEW_CELLS or choice.resolve(setting) == "cuda":
-        return None
-    result = job.few(source.read(slice(None)))
+    if source.stored is None:
+        few = source.in_memory and n <= FEW_ROWS and n * max(d, *job.shape, 1) <= job.few_cells
+    else:
+        cells = max(4 * source.stored, n * math.prod(job.shape), d)
+        few = job.few_may_be_sparse and not source.may_wait and cells <= job.few_cells
+    result = job.few(source.for_products().read(slice(None))) if few else None
     return None if result is None else source.wrap(result)
 
 

@@ -51,6 +51,11 @@ def centres_implicitly(data: Centred, total_variance: float, dtype: np.dtype) ->
     if data.origin is None:
         return True
     mean = data.origin if data.factor is None else data.origin * data.factor
+    return is_near_zero(mean, total_variance, dtype)
+
+
+def is_near_zero(mean: np.ndarray, total_variance: float, dtype: np.dtype) -> bool:
+    """Whether float64 has the digits to spare that subtracting `mean` after a product costs."""
     # Not BLAS, whose threads would go on spinning through the pass that follows.
     return bool(np.square(mean).sum() <= (1e12 if dtype == FLOAT32 else 1e2) * total_variance)
 

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import Backend, scores_of
+from gpupca.backends.base import FLOAT64, Backend, scores_of
 from gpupca.linalg.centring import refuse_non_finite
 from gpupca.linalg.precision import float_costs, settle
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
+
+# Up to this many cells, one call of NumPy less saves more than float32 does.
+CENTRED_IN_FLOAT64 = 1 << 13
 
 
 def project(
@@ -44,25 +47,48 @@ def overflow_error(dtype: np.dtype) -> ValueError:
     return ValueError(f"The result overflows {dtype}. Use float64, or rescale the data.")
 
 
+@np.errstate(all="ignore")
 def project_few(
-    rows: np.ndarray, mean: np.ndarray, scale: np.ndarray | None, axes: np.ndarray, dtype: np.dtype
+    rows: Any,
+    mean: np.ndarray,
+    scale: np.ndarray | None,
+    axes: np.ndarray,
+    dtype: np.dtype,
+    in_float64: bool = False,
 ) -> np.ndarray | None:
-    """The scores of a few host rows with no set-up, or None if they are not all finite."""
-    with np.errstate(all="ignore"):
-        centred = rows - mean
-        if scale is not None:
-            centred /= scale
+    """The scores of a few host rows in `dtype`, with no set-up. None unless all are finite.
+
+    Sparse rows lose their mean after the product, in float64.
+    """
+    dense = isinstance(rows, np.ndarray)
+    if dense and rows.size <= CENTRED_IN_FLOAT64:
+        centred = rows - mean if scale is None else (rows - mean) / scale
         scores = scores_of(centred.astype(np.promote_types(dtype, axes.dtype), copy=False), axes)
-        scores = scores.astype(dtype, copy=False)
+    else:
+        axes = axes if scale is None else axes / scale[:, None]
+        if dense:
+            # No value of this type is nearer to the mean, so what is left of it cannot cancel.
+            nearest = mean.astype(FLOAT64 if in_float64 else dtype)
+            axes = axes.astype(nearest.dtype, copy=False)
+            scores, mean = scores_of(rows - nearest, axes), mean - nearest
+        else:
+            axes = np.ascontiguousarray(axes, FLOAT64)
+            scores = rows @ axes
+        if mean.any():
+            scores -= mean.astype(axes.dtype, copy=False) @ axes
+    scores = scores.astype(dtype, copy=False)
     return scores if scores.size and np.isfinite(scores).all() else None
 
 
+@np.errstate(all="ignore")
 def reconstruct_few(scores: np.ndarray, axes: np.ndarray, mean: np.ndarray) -> np.ndarray | None:
-    """`reconstruct` for a few host rows, or None if the results are not all finite."""
-    with np.errstate(all="ignore"):
-        rows = np.dot(scores.astype(axes.dtype, copy=False), axes)
-        rows += mean.astype(axes.dtype, copy=False)
-    return rows if np.isfinite(rows).all() else None
+    """`reconstruct` for a few host rows, or None unless the results are sure to be finite."""
+    # With the mean as one more axis, the rows are written once and never read.
+    left = np.ones((len(scores), len(axes) + 1), axes.dtype)
+    left[:, :-1] = scores
+    right = np.concatenate([axes, mean[None]], dtype=axes.dtype)
+    bounded = np.vdot(left, left) < np.inf and np.vdot(right, right) < np.inf
+    return left @ right if bounded else None
 
 
 def reconstruct(

@@ -22,4 +22,6 @@ class RowJob(NamedTuple):
     few: Callable[[np.ndarray], np.ndarray | None] | None = None
     # If the result is X @ matrix plus a constant, gives the matrix, for gradients.
     slope: Callable[[], np.ndarray] | None = None
+    few_cells: int = 1 << 15  # beyond these, read or written, a pass is quicker than `few`
+    few_may_be_sparse: bool = False
     accepts_missing: bool = False  # set by the estimator

@@ -7,12 +7,14 @@ import numpy as np
 from gpupca.backends.base import FLOAT64, Backend
 from gpupca.backends.work import Work
 from gpupca.linalg import projection
-from gpupca.linalg.centring import centres_implicitly
+from gpupca.linalg.centring import centres_implicitly, is_near_zero
 from gpupca.linalg.distances import log_likelihoods
 from gpupca.linalg.row_job import RowJob
 from gpupca.pca.missing import filled
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
+
+FEW_CELLS = 1 << 18  # up to these, one product of BLAS beats a pass
 
 
 class Standardiser(NamedTuple):
@@ -36,8 +38,8 @@ class Scores(NamedTuple):
 
     def job(self) -> RowJob:
         work = Work(self.axes.shape[1], float64=self.needs_float64 or self.dtype == FLOAT64)
-        shape = self.axes.shape[1:]
-        return RowJob("transform", shape, self.dtype, work, self.fill, self.few, self.slope)
+        methods = self.fill, self.few, self.slope
+        return RowJob("transform", self.axes.shape[1:], self.dtype, work, *methods, FEW_CELLS, True)
 
     def slope(self) -> np.ndarray:
         scale = self.standardise.scale
@@ -49,10 +51,16 @@ class Scores(NamedTuple):
         arithmetic = FLOAT64 if implicit or self.needs_float64 else self.dtype
         projection.project(backend, data, self.axes, arithmetic, out, implicit=implicit)
 
-    def few(self, rows: np.ndarray) -> np.ndarray | None:
+    def few(self, rows: Any) -> np.ndarray | None:
         mean, scale, fill = self.standardise
-        rows = rows if fill is None else np.where(np.isnan(rows), fill, rows)
-        return projection.project_few(rows, mean, scale, self.axes, self.dtype)
+        if not isinstance(rows, np.ndarray):
+            scaled = mean if scale is None else mean / scale
+            if not is_near_zero(scaled, self.total_variance, self.dtype):
+                return None
+        elif fill is not None:
+            rows = np.where(np.isnan(rows), fill, rows)
+        wide = self.needs_float64 or (fill is not None and rows.dtype == FLOAT64)
+        return projection.project_few(rows, mean, scale, self.axes, self.dtype, wide)
 
 
 class Reconstruction(NamedTuple):
@@ -61,7 +69,8 @@ class Reconstruction(NamedTuple):
 
     def job(self) -> RowJob:
         shape, work, dtype = self.mean.shape, Work(len(self.mean)), self.axes.dtype
-        return RowJob("inverse_transform", shape, dtype, work, self.fill, self.few, self.axes.copy)
+        methods = self.fill, self.few, self.axes.copy
+        return RowJob("inverse_transform", shape, dtype, work, *methods, FEW_CELLS)
 
     def fill(self, backend: Backend, scores: Source, out: Any) -> None:
         projection.reconstruct(backend, scores, self.axes, self.mean, out)

@@ -8,6 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gpupca.sources import base
 from gpupca.sources.base import Chunk, Source, common_dtype, working_dtype
 from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import DenseSource
@@ -19,6 +20,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 def frame_source(native: Any) -> Source:
     """A view of the frame's memory if that is one array, else a source that gathers chunks."""
+    if nw.dependencies.is_polars_dataframe(native) and (small := _small_polars(native)):
+        return small
     source = PandasSource(native) if nw.dependencies.is_pandas_dataframe(native) else None
     gathering = source or NarwhalsSource(nw.from_native(native, eager_only=True))
     array = gathering.view()
@@ -29,6 +32,18 @@ def frame_source(native: Any) -> Source:
     dense = DenseSource(array)
     dense.labels = gathering.labels
     return dense
+
+
+def _small_polars(frame: Any) -> Source | None:
+    """Going through Narwhals takes longer than a small fit, and plain floats do not need it."""
+    kinds = frame.dtypes
+    if not 0 < 8 * frame.height * len(kinds) <= base.CHUNK_BYTES or not kinds[0].is_float():
+        return None
+    if len(set(map(type, kinds))) > 1:
+        return None
+    source = DenseSource(frame.to_numpy())
+    source.labels = tuple(frame.columns)
+    return source
 
 
 def _common_dtype(labels: Sequence[Hashable], dtypes: Sequence[np.dtype | None]) -> np.dtype:

@@ -14,10 +14,8 @@ from typing import TypeVar
 from gpupca.backends.base import Backend
 from gpupca.backends.cluster import ClusterBackend
 from gpupca.backends.cpu import CpuBackend
-from gpupca.backends.work import Cost, Work, data_bytes
+from gpupca.backends.work import Cost, Work
 from gpupca.sources.base import Source
-
-__all__ = ["data_bytes"]  # LEGACY
 
 Result = TypeVar("Result")
 

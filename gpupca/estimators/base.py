@@ -5,18 +5,16 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpupca import progress
 from gpupca.backends import choice
 from gpupca.backends.base import Backend
-from gpupca.backends.cpu import CpuBackend
-from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
 from gpupca.backends.work import Cost
 from gpupca.estimators import columns, rows
 from gpupca.estimators.parameters import check_choice
@@ -24,7 +22,6 @@ from gpupca.linalg.plan import Plan
 from gpupca.linalg.row_job import RowJob
 from gpupca.sources import as_source, results
 from gpupca.sources.base import Source
-from gpupca.sources.dask import DaskSource
 from gpupca.sources.weights import on_host
 from gpupca.storage.storable import Storable
 
@@ -152,38 +149,6 @@ class Estimator(Storable, BaseEstimator):
             self.feature_names_in_ = names
         elif source.labels is not None:
             self._labels = np.array([str(label) for label in source.labels])
-
-    # LEGACY from here to the end of the class
-    _row_state: tuple[str, ...] = ()
-
-    def _dask_source(self, X: Any) -> DaskSource:
-        source = DaskSource(X)
-        self._source(source.example)
-        return source
-
-    def _for_workers(self) -> Self:
-        model = clone(self).set_output(transform="default")
-        for name in self._row_state:
-            setattr(model, name, copy.copy(getattr(self, name)))
-        model.n_features_in_, model.n_components_ = self.n_features_in_, self.n_components_
-        vars(model).update(_labels=None, progress=False)
-        return model
-
-    def _backend(self, source: Source, multiply_adds: float) -> Backend:
-        return choice.choose_backend(self.backend, source, multiply_adds)
-
-    def _few_rows(self, source: Source, width: int = 0, setting: str = "") -> np.ndarray | None:
-        n, d = source.shape
-        few = n <= rows.FEW_ROWS and n * max(d, width) <= rows.FEW_CELLS
-        if few and source.in_memory and source.device is None:
-            cuda = choice.resolve(setting or self.backend) == "cuda"
-            return None if cuda else source.read(slice(None))
-        return None
-
-    def _check_room(self, backend: Backend, source: Source, size: int, remedy: str) -> None:
-        if size > UNCHECKED_BYTES:
-            holder = CpuBackend() if source.device is None else backend
-            require_memory(size, holder.hardware(), "The result", remedy)
 
 
 class _Identity(TransformerMixin):

@@ -8,7 +8,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import require_memory
-from gpupca.backends.work import Work
 from gpupca.estimators import rows
 from gpupca.estimators.export import sklearn_equivalent
 from gpupca.estimators.parameters import check_selection
@@ -20,7 +19,6 @@ from gpupca.pca.model import LinearModel, covariance_power
 from gpupca.pca.rows import Likelihoods, Scores, Standardiser
 from gpupca.sources import results
 from gpupca.sources.base import Source, working_dtype
-from gpupca.sources.centred import Centred
 from gpupca.sources.weights import on_host
 
 
@@ -249,10 +247,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         return Scores(self._standardiser(), self._axes(), dtype, total, steep)
 
     def _scores_job(self, source: Source) -> RowJob:
-        dtype = self._result_dtype(source)
-        if hasattr(self, "_project"):  # LEGACY
-            return RowJob("transform", (len(self.components_),), dtype, Work(), self._legacy_fill)
-        return self._scores(dtype).job()
+        return self._scores(self._result_dtype(source)).job()
 
     def _check_scores_ahead(
         self, backend: Backend, source: Source, selection: Any, out: Any
@@ -266,16 +261,3 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
             results.writable(out, (n, width), source)
         elif isinstance(count, int) and not results.is_lazy(source):
             rows.check_room(backend, source, (n, count), working_dtype(source.dtype))
-
-    # LEGACY from here on
-    def _legacy_fill(self, backend: Backend, source: Source, out: Any) -> None:
-        self._project(backend, self._centred(source), out)
-
-    def _centred(self, source: Source) -> Centred:
-        return self._standardiser()(source)
-
-    def _result(self, backend: Backend, source: Source, shape: tuple[int, int], out: Any) -> Any:
-        if out is not None:
-            return results.writable(out, shape, source)
-        rows.check_room(backend, source, shape, self._result_dtype(source))
-        return backend.empty_result(source, shape, self._result_dtype(source))

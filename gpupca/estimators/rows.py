@@ -18,7 +18,6 @@ from gpupca.sources import as_source, gradients, results
 from gpupca.sources.base import Source
 
 FEW_ROWS = 1 << 12  # NumPy is slow on many short rows
-FEW_CELLS = 1 << 15  # LEGACY
 
 
 def compute(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn.decomposition
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpupca import PCA, IncrementalPCA, load, save
@@ -298,9 +298,3 @@ def test_graded_float32_columns_whiten_down_to_the_null_limit():
         X = (cloud(1500, np.geomspace(1, 0.1, 30), seed=seed) * units).astype(np.float32)
         variances = IncrementalPCA(whiten=True).fit_transform(X).var(axis=0, ddof=1, dtype=float)
         np.testing.assert_allclose(variances[variances > 0], 1, atol=1e-3)
-
-
-def test_whitening_that_a_summary_blurs_is_warned_of():
-    X = cloud(1500, np.geomspace(1, 3e-8, 30)).astype(np.float32)
-    with pytest.warns(ConvergenceWarning, match="pass float64"):
-        IncrementalPCA(whiten=True).fit_transform(X)

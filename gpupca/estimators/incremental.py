@@ -22,7 +22,6 @@ from gpupca.estimators.parameters import (
 )
 from gpupca.pca.streaming import stream
 from gpupca.pca.streaming.moments import Moments
-from gpupca.pca.streaming.solve import warn_of_blurred_whitening
 from gpupca.progress import Stage
 from gpupca.sources.base import Source
 from gpupca.sources.batches import is_stream
@@ -342,8 +341,6 @@ class IncrementalPCA(LinearProjection):
     def _solve(self) -> dict[str, Any]:
         with self._progress("solve"):
             found, plan = stream.solve_stream(self.backend, self._settings, self._moments)
-        if self.whiten and self._moments.matrix is not None:
-            warn_of_blurred_whitening(found)
         holder = LinearProjection()
         holder._adopt(found)
         # scikit-learn's IncrementalPCA divides var_ by n.

@@ -18,7 +18,6 @@ from gpupca.backends.base import (
     Hardware,
     PartFunction,
     PartsCombiner,
-    Rounding,
     Scatter,
     add,
 )
@@ -26,6 +25,7 @@ from gpupca.backends.cluster.parts import root_of
 from gpupca.backends.cluster.tasks import Pass
 from gpupca.backends.cluster.workers import describe
 from gpupca.backends.cpu import CpuBackend
+from gpupca.backends.rounding import Rounding
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -140,12 +140,12 @@ class ClusterBackend(Backend):
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
         return self._by_column(data, lambda backend, part: backend.column_sums(part))
 
-    def scatter(self, data: Centred, arithmetic: str) -> Scatter:
-        def scatter(backend: Backend, part: Centred, _: slice) -> Scatter:
-            return backend.scatter(part, _nearest(arithmetic, backend, part))
+    def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
+        def scatter(backend: Backend, part: Centred, span: slice) -> Scatter:
+            return backend.scatter(part, _nearest(arithmetic, backend, part), seed + span.start)
 
         if not data.source.distributed:
-            return self.local.scatter(data, arithmetic)
+            return self.local.scatter(data, arithmetic, seed)
         total = self._fold(data, scatter, data.shape[1] / 2, False, _add_scatters)
         return replace(total, matrix=np.require(total.matrix, requirements="AW"))
 
@@ -274,10 +274,9 @@ def _nearest(arithmetic: str, backend: Backend, part: Centred) -> str:
 
 
 def _add_scatters(total: Scatter | None, part: Scatter) -> Scatter:
-    """Parts with the same values round alike, so even their random errors are taken to add up."""
     if total is None:
         return replace(part, matrix=part.matrix.copy())
     a, b = total.rounding, part.rounding
-    rounding = Rounding(max(a.relative, b.relative), a.bias + b.bias, a.grain + b.grain)
+    rounding = Rounding(max(a.relative, b.relative), a.bias + b.bias, np.maximum(a.grain, b.grain))
     matrix = add(total.matrix, part.matrix)
     return Scatter(matrix, total.sums + part.sums, total.squares + part.squares, rounding)

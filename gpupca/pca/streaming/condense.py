@@ -1,114 +1,135 @@
 """Reduce a batch to d x d numbers that keep the promise whatever they are merged with.
 
-A batch cannot be read again once it is gone, and which of its directions will matter is not yet
-known. So its scatter is kept only if the rounding is small in every direction: a bound that
-survives summing, weighting and column scaling. Any other batch is reduced by QR.
+Its scatter joins the running one if the ledger can bear the rounding. A batch with directions too
+small for that is kept as a factor instead, which holds twice the digits of a scatter.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack, solve_triangular
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend, Scatter
+from gpupca.backends.cpu import CpuBackend
 from gpupca.linalg.centring import check_range
-from gpupca.linalg.orthogonal import triangular_factor
-from gpupca.linalg.precision import NARROW_ORDER
-from gpupca.linalg.rounding import DEVIATIONS
-from gpupca.sources.base import working_dtype
+from gpupca.linalg.orthogonal import scatter_factor, triangular_factor
+from gpupca.linalg.precision import EXACT, Doubt, Record, scatter_costs, settle
+from gpupca.pca.streaming.ledger import HELD, TOLERANCE, Ledger
 from gpupca.sources.centred import Centred
 
-# The share of any direction's variance that rounding may take, well inside the promise.
-TOLERANCE = {FLOAT32: 5e-5, FLOAT64: 2e-10}
-# A bias this small beside the diagonal is under the float32 promise's absolute floor.
-FLOOR = 32 * float(np.finfo(np.float64).eps)
-# Dither averages out over rows: with fewer than this it seldom passes the test.
-FEWEST_ROWS = {"float32": 0, "int16": 1 << 14, "float16": 1 << 18}
+# Dither seldom passes with fewer rows than this in all, or than so many for each column.
+FEWEST_ROWS, ROWS_PER_COLUMN = 8192, 200
+# The smallest eigenvalue may lie this far under the smallest pivot of a Cholesky factor.
+PIVOT_MARGIN = 1e3
+# Far under a null direction's variance, and enough to keep an exact zero's rounding from making
+# the residuals' scatter indefinite.
+JITTER = 1e-20
 
 
 @dataclass(frozen=True)
 class Condensed:
-    """The scatter about `offset`, as a backend `matrix` or else as host `rows` of a factor."""
+    """A running scatter. The last batch is in `matrix` or else in `rows`, about `offset`."""
 
-    offset: np.ndarray
-    matrix: Array | None = None
-    rows: tuple[np.ndarray, ...] = ()
+    matrix: Array | None  # on the backend
+    ledger: Ledger
+    offset: np.ndarray | float = 0.0
+    rows: tuple[np.ndarray, ...] = ()  # of a factor, on the host
 
 
 def condense(
-    backend: Backend, data: Centred, dtype: np.dtype, recentre: float | None = None
+    backend: Backend,
+    data: Centred,
+    dtype: np.dtype,
+    earlier: Condensed,
+    recentre: float | None = None,
+    seed: int = 0,
 ) -> Condensed:
-    """Keep the promise for `dtype`. `recentre` is the total weight, if the origin is a guess."""
-    offset = np.zeros(data.shape[1])
-    for arithmetic in (*_quick_arithmetic(backend, data), "float64", "float64"):
-        result = backend.scatter(data, arithmetic)
+    """Add a batch within the promise for `dtype`. `seed` is the count of the rows before it.
+
+    `recentre` is the batch's total weight, if its origin is a guess.
+    """
+    ledger, n = earlier.ledger, data.shape[0]
+
+    def attempt(arithmetic: str) -> Condensed | Doubt[Condensed] | None:
+        result = backend.scatter(data, arithmetic, seed)
+        underflowed = result.sums[result.squares == 0].any()
         if arithmetic == "float64":
             check_range(backend, data, result.squares)
-        elif not np.isfinite(result.squares).all():
-            continue
-        matrix, squares = result.matrix, result.squares
+        elif underflowed or not np.isfinite(result.squares).all():
+            return None
+        matrix, offset = result.matrix, np.zeros(data.shape[1])
         if recentre is not None:
-            step = result.sums / recentre
-            offset = offset + step
-            root = backend.asarray(step * np.sqrt(recentre))
+            offset = result.sums / recentre
+            root = backend.asarray(offset * np.sqrt(recentre))
             matrix -= root[:, None] * root
-            squares = squares - step * result.sums
-            data = replace(data, offset=offset)
-        if _is_sound(backend, result, matrix, squares, dtype):
-            return Condensed(offset, matrix)
-        # Only a poor guess of the mean makes a second float64 pass better than the first.
-        if arithmetic == "float64" and (result.squares <= 4 * squares).all():
-            break
-    if dtype == FLOAT32:
-        return Condensed(offset, matrix)
-    return Condensed(offset, rows=(backend.to_host(triangular_factor(backend, data)),))
+        total = matrix if earlier.matrix is None else matrix + earlier.matrix
+        borne = ledger.charged(result, n).borne(backend, total, dtype)
+        if borne is not None and not underflowed:
+            return Condensed(total, borne, offset)
+        return Doubt(partial(factorised, result, offset)) if arithmetic in EXACT else None
+
+    def factorised(result: Scatter, offset: np.ndarray) -> Condensed:
+        centred = replace(data, offset=offset)
+        if dtype == FLOAT32:
+            factor = _mended_factor(backend, centred, result)
+        else:
+            factor = backend.to_host(triangular_factor(backend, centred))
+        record.note("refinement" if dtype == FLOAT32 else "QR")
+        return Condensed(earlier.matrix, replace(ledger, rows=ledger.rows + n), offset, (factor,))
+
+    record = Record(arithmetics=list(ledger.arithmetics))
+    costs = _costs(backend, data, dtype, ledger)
+    done = settle(costs, attempt, record)
+    assert done is not None  # what float64 leaves in doubt is factorised
+    failed = (
+        min(costs, key=costs.__getitem__) == "int16" and done.ledger.dithered == ledger.dithered
+    )
+    pause = done.ledger.rows / 2 if failed else ledger.pause - n
+    ledger = replace(done.ledger, pause=pause, arithmetics=tuple(record.arithmetics))
+    return replace(done, ledger=ledger)
 
 
-def _quick_arithmetic(backend: Backend, data: Centred) -> tuple[str, ...]:
-    """The arithmetic to try before float64, if one is quicker and has a fair chance."""
-    (n, d), stored = data.shape, data.source.stored
-    rates = backend.hardware().rates
-    cost = {"float64": 1 / rates["float64"]}
-    if working_dtype(data.source.dtype) == FLOAT32 and n >= 12 * d and d > NARROW_ORDER:
-        # Sampling leaves a batch's weakest direction the variance of only this many rows.
-        rows = (n**0.5 - d**0.5) ** 2
-        names = [name for name, fewest in FEWEST_ROWS.items() if rows >= fewest]
-        # Real batches often fail the test, so a try must cost little beside float64.
-        cost |= {name: 3 / rates[name] for name in names if name in rates}
-    if stored is not None and "sparse" in rates:
-        cost["sparse"] = (stored / (n * d)) ** 2 / rates["sparse"]
-    quickest = min(cost, key=cost.__getitem__)
-    return () if quickest == "float64" else (quickest,)
+def _costs(backend: Backend, data: Centred, dtype: np.dtype, ledger: Ledger) -> dict[str, float]:
+    source, (n, d), rows = data.source, data.shape, ledger.rows + data.shape[0]
+    if dtype == FLOAT64 and source.stored is None:
+        return {"float64": 0.0}
+    whole = data.root_weights is None and source.fill is None
+    costs = scatter_costs(
+        backend.hardware(), (n, d), source.dtype, source.stored, whole=whole, deep=True, of=rows
+    )
+    fewest = max(FEWEST_ROWS, ROWS_PER_COLUMN * d * (ledger.dithered + n) / rows)
+    # Tensor cores lose too much as they add for any but white data to pass.
+    allowed = EXACT | {"int16"} if rows >= fewest and ledger.pause <= 0 else EXACT
+    return {name: cost for name, cost in costs.items() if name in allowed}
 
 
-def _is_sound(
-    backend: Backend, result: Scatter, matrix: Array, squares: np.ndarray, dtype: np.dtype
-) -> bool:
-    """Whether the rounding of `matrix`, with diagonal `squares`, is small along every vector."""
-    rounding, live = result.rounding, result.squares > 0
-    room = TOLERANCE[dtype] - rounding.relative
-    # A column whose squares underflowed still shows in its sum.
-    if room <= 0 or result.sums[~live].any() or (squares[live] <= 0).any():
-        return False
-    dithered = rounding.grain.any()
-    if dtype == FLOAT32 and not dithered and (rounding.bias <= FLOOR * squares)[live].all():
-        return True
-    # The dither's error 2z·√(λ·grain) is at most room·λ/2 + 2z²·grain/room.
-    least = rounding.bias / room
-    if dithered:
-        least = 2 * least + rounding.grain * (2 * DEVIATIONS / room) ** 2
-    if (least >= squares)[live].any():
-        return False
-    margin = matrix.copy()
-    index = backend.xp.arange(len(margin))
-    margin[index, index] += backend.asarray(np.where(live, -least, 1.0))
-    return _is_positive_definite(backend, margin)
+def _mended_factor(backend: Backend, data: Centred, scatter: Scatter) -> np.ndarray:
+    """A factor of the scatter that also resolves the directions which squaring has blurred.
 
-
-def _is_positive_definite(backend: Backend, matrix: Array) -> bool:
-    # NumPy raises on failure, while CuPy returns NaN.
-    try:
-        with backend.dense_work(len(matrix)):
-            root = backend.xp.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return False
-    return bool((root.diagonal() > 0).all())
+    Cholesky's method takes the columns that stand clear of rounding. What those leave of the
+    others is small, and one pass measures it from the data to its own precision.
+    """
+    live = np.flatnonzero(scatter.squares > 0)
+    norms, d = np.sqrt(scatter.squares[live]), len(scatter.squares)
+    matrix = backend.to_host(scatter.matrix)[np.ix_(live, live)] / norms / norms[:, None]
+    blur = (scatter.rounding.bias[live] / scatter.squares[live]).max() + HELD
+    host = CpuBackend()
+    with backend.dense_work(d):
+        upper, pivots, rank, _ = lapack.dpstrf(matrix, PIVOT_MARGIN * blur / TOLERANCE[FLOAT32])
+        upper, columns, norms = np.triu(upper), live[pivots - 1], norms[pivots - 1]
+        head, rest = upper[:rank, :rank], len(live) - rank
+        residuals = np.zeros((d, rest))
+        weights = np.concatenate([-solve_triangular(head, upper[:rank, rank:]), np.eye(rest)])
+        residuals[columns] = weights / norms[:, None]
+    if rest:
+        products = backend.to_host(backend.exact_normal_product(data, backend.asarray(residuals)))
+        with backend.dense_work(d):
+            cross = products[columns[:rank]] / norms[:rank, None]
+            cross = solve_triangular(head, cross, trans="T")
+            inner = residuals.T @ products - cross.T @ cross + JITTER * np.eye(rest)
+            upper[:rank, rank:] += cross
+            upper[rank:, rank:] = scatter_factor(host, (inner + inner.T) / 2)
+    factor = np.zeros((len(live), d))
+    factor[:, columns] = upper * norms
+    return factor

@@ -7,7 +7,9 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
 from gpupca.linalg.centring import LARGEST_VARIANCE, first_guess, refuse_non_finite, total_weight
 from gpupca.linalg.orthogonal import scatter_factor
-from gpupca.pca.streaming.condense import condense
+from gpupca.linalg.precision import Record, with_plain_origin
+from gpupca.pca.streaming.condense import Condensed, condense
+from gpupca.pca.streaming.ledger import BLANK, Ledger
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 from gpupca.sources.dense import DenseSource
@@ -23,7 +25,7 @@ class Moments:
     """Rows whose scatter about their mean is `matrix` + RᵀR, where R is the stack of `rows`.
 
     `matrix` takes only what can be squared within the promise for `precision`; the rest stays
-    in `rows`. No array is ever written to, so summaries share them freely. All are NumPy
+    in `rows`. No array is ever written to, so moments share them freely. All are NumPy
     arrays, but for the `matrix` that `absorb` leaves on its backend.
     """
 
@@ -31,10 +33,11 @@ class Moments:
     weight: float
     origin: np.ndarray  # the mean is origin + offset: one float64 cannot hold all its digits
     offset: np.ndarray
-    precision: str  # "float32" or "float64": the row of the promise that is kept
+    precision: str  # "float32" or "float64": whose tolerances are kept
     matrix: Array | None = None
     rows: tuple[np.ndarray, ...] = ()
     dropped: np.ndarray | None = None  # by column, the squares that a sketch has let go
+    ledger: Ledger = BLANK  # the rounding in `matrix`
 
     @classmethod
     def empty(cls, columns: int) -> "Moments":
@@ -49,6 +52,11 @@ class Moments:
         return np.dtype(self.precision)
 
     @property
+    def arithmetic(self) -> str:
+        """What the batches ran in, for `plan_`. Rows that are only stacked are float64."""
+        return Record(arithmetics=list(self.ledger.arithmetics)).arithmetic or FLOAT64.name
+
+    @property
     def height(self) -> int:
         return sum(map(len, self.rows))
 
@@ -58,7 +66,7 @@ class Moments:
         return 8 * d * (3 * height if self.matrix is None and height <= d else 6 * d)
 
     def merge(self, other: "Moments") -> "Moments":
-        """The summary of both sets of rows (Chan, Golub and LeVeque). The stack only grows."""
+        """The moments of both sets of rows (Chan, Golub and LeVeque). The stack only grows."""
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
         if not light.weight:
             return replace(heavy, count=heavy.count + light.count)
@@ -76,6 +84,7 @@ class Moments:
             _plus(self.matrix, other.matrix),
             self.rows + other.rows + ((between,) if between.any() else ()),
             _plus(self.dropped, other.dropped),
+            self.ledger.merge(other.ledger),
         )
 
     def decayed(self, keep: float) -> "Moments":
@@ -86,6 +95,7 @@ class Moments:
             matrix=None if self.matrix is None else self.matrix * keep,
             rows=(np.sqrt(keep) * self.stack(),) if self.rows else (),
             dropped=None if self.dropped is None else self.dropped * keep,
+            ledger=self.ledger.decayed(keep),
         )
 
     def absorb(
@@ -114,17 +124,24 @@ class Moments:
         squared = self.matrix is not None and working_dtype(source.dtype) == FLOAT32
         if n < PASS_ROWS or (n <= d and not squared) or (weights is not None and not weights.any()):
             batch = stacked(backend, source, center=center, weights=weights)
-        else:
-            batch = _condensed(backend, source, center, weights)
-        return self._on(backend).merge(batch).compact(backend)
+            return self._on(backend).merge(batch).compact(backend)
+        weight = total_weight(source, weights)
+        data = with_plain_origin(first_guess(backend, source, center, weights))
+        dtype = min(self.dtype, working_dtype(source.dtype), key=lambda dtype: dtype.itemsize)
+        earlier = Condensed(self._on(backend).matrix, self.ledger)
+        part = condense(backend, data, dtype, earlier, weight if center else None, self.count)
+        mean = _two_sum(np.zeros(d) if data.origin is None else data.origin, part.offset)
+        batch = Moments(n, weight, *mean, dtype.name, part.matrix, part.rows, None, part.ledger)
+        return replace(self, matrix=None, ledger=BLANK).merge(batch).compact(backend)
 
     def compact(self, backend: Backend) -> "Moments":
-        """The same summary with a stack not much taller than wide, and `matrix` on the backend."""
+        """The same moments with a stack not much taller than wide, and `matrix` on the backend."""
         d, here = len(self.origin), self._on(backend)
         if self.height <= d + min(d, 4 * PASS_ROWS) + PASS_ROWS:
             return here
-        part = condense(backend, Centred(DenseSource(self.stack())), self.dtype)
-        return replace(here, matrix=_plus(here.matrix, part.matrix), rows=part.rows)
+        earlier = Condensed(here.matrix, self.ledger)
+        part = condense(backend, Centred(DenseSource(self.stack())), self.dtype, earlier)
+        return replace(here, matrix=part.matrix, rows=part.rows, ledger=part.ledger)
 
     def on_host(self, backend: Backend) -> "Moments":
         return self if self.matrix is None else replace(self, matrix=backend.to_host(self.matrix))
@@ -162,10 +179,10 @@ class Moments:
         return self if self.matrix is None else replace(self, matrix=backend.asarray(self.matrix))
 
 
-def summarise(
+def moments_of(
     backend: Backend, source: Source, *, center: bool = True, weights: np.ndarray | None = None
 ) -> Moments:
-    """The summary of a source, on the host. Without `center` its mean is zero."""
+    """The moments of a source, on the host. Without `center` its mean is zero."""
     empty = Moments.empty(source.shape[1])
     return empty.absorb(backend, source, center=center, weights=weights).on_host(backend)
 
@@ -173,7 +190,7 @@ def summarise(
 def stacked(
     backend: Backend, source: Source, *, center: bool = True, weights: np.ndarray | None = None
 ) -> Moments:
-    """A summary that simply keeps the centred rows."""
+    """Moments that simply keep the centred rows."""
     n, d = source.shape
     rows = np.empty((n, d))
     for start, chunk in source.chunks(n):
@@ -197,19 +214,7 @@ def stacked(
     return Moments(n, weight, *_two_sum(origin, offset), precision, None, kept)
 
 
-def _condensed(
-    backend: Backend, source: Source, center: bool, weights: np.ndarray | None
-) -> Moments:
-    n, d = source.shape
-    weight = total_weight(source, weights)
-    data = first_guess(backend, source, center, weights)
-    dtype = working_dtype(source.dtype)
-    part = condense(backend, data, dtype, recentre=weight if center else None)
-    mean = _two_sum(np.zeros(d) if data.origin is None else data.origin, part.offset)
-    return Moments(n, weight, *mean, dtype.name, part.matrix, part.rows)
-
-
-def _two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _two_sum(a: np.ndarray, b: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
     """The rounded sum and its exact error (Knuth), so that the origin follows a drifting mean."""
     total = a + b
     part = total - a

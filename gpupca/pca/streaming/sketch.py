@@ -1,4 +1,4 @@
-"""An approximate summary of fixed rank, for streams too wide for a d x d matrix.
+"""Approximate moments of fixed rank, for streams too wide for a d x d matrix.
 
 The stack is cut back to its leading directions whenever it has grown. What is cut is still
 counted by column, so means, scales and the total variance stay exact, and no component's
@@ -16,12 +16,12 @@ SPARE_RANK = 50  # directions kept beyond the components asked for
 GROWTH = 2  # the stack is cut once it is this many times the rank
 
 
-def truncated(backend: Backend, summary: Moments, rank: int, scale: bool | np.ndarray) -> Moments:
+def truncated(backend: Backend, moments: Moments, rank: int, scale: bool | np.ndarray) -> Moments:
     """With `scale`, directions are ranked in units of each column's scale so far."""
-    if summary.height < GROWTH * rank or summary.matrix is not None:
-        return summary
-    xp, rows = backend.xp, backend.asarray(summary.stack())
-    squares = summary.squares(backend)
+    if moments.height < GROWTH * rank or moments.matrix is not None:
+        return moments
+    xp, rows = backend.xp, backend.asarray(moments.stack())
+    squares = moments.squares(backend)
     units = np.sqrt(np.where(squares > 0, squares, 1)) if scale is True else scale
     ranked = rows if units is False else rows / backend.asarray(units)
     gram = ranked @ ranked.T
@@ -29,4 +29,4 @@ def truncated(backend: Backend, summary: Moments, rank: int, scale: bool | np.nd
         _, mixes = backend.eigh(gram)
     kept = backend.to_host(xp.ascontiguousarray(mixes[:, :rank].T) @ rows)
     dropped = np.maximum(squares - np.einsum("ij,ij->j", kept, kept), 0)
-    return replace(summary, rows=(kept,), dropped=dropped)
+    return replace(moments, rows=(kept,), dropped=dropped)

@@ -1,28 +1,33 @@
-"""Runs a stream: each batch goes into the summary on the backend that suits it."""
+"""Runs a stream: each batch goes into the moments on the backend that suits it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
+from gpupca.backends import choice
 from gpupca.backends.base import Backend
-from gpupca.backends.choice import choose_backend
-from gpupca.backends.cluster import ClusterBackend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
+from gpupca.backends.work import Work
 from gpupca.linalg.centring import without_weightless_gaps
 from gpupca.linalg.plan import Plan
 from gpupca.pca.decomposition import Decomposition
-from gpupca.pca.plan import fit_multiply_adds
 from gpupca.pca.selection import Selection
 from gpupca.pca.streaming.moments import Moments, stacked
 from gpupca.pca.streaming.sketch import GROWTH, SPARE_RANK, truncated
-from gpupca.pca.streaming.solve import solve_summary
+from gpupca.pca.streaming.solve import solve_moments
 from gpupca.progress import Stage
 from gpupca.sources import as_source
 from gpupca.sources.base import Source
 from gpupca.sources.dense import DenseSource
 from gpupca.storage.classes import stored
+
+Result = TypeVar("Result")
+
+# Solving the moments takes about as long as this many products of their matrix with itself.
+SOLVING_PRODUCTS = 5
 
 
 @stored("StreamSettings")
@@ -35,7 +40,7 @@ class StreamSettings:
 
     @property
     def rank(self) -> int | None:
-        """The directions that a sketch keeps, or None if the summary is exact."""
+        """The directions that a sketch keeps, or None if the moments are exact."""
         count = self.n_components
         return count + SPARE_RANK if self.sketch and isinstance(count, int) else None
 
@@ -43,36 +48,34 @@ class StreamSettings:
 def add_batch(
     setting: str,
     settings: StreamSettings,
-    summary: Moments,
+    moments: Moments,
     source: Source,
     weights: np.ndarray | None,
     keep: float = 1.0,
 ) -> Moments:
-    """The summary with the batch in it, and the earlier weights multiplied by `keep`."""
+    """The moments with the batch in them, and the earlier weights multiplied by `keep`."""
     if keep < 1:
-        with _backend_for("cpu", summary, 0).activate():
-            summary = summary.decayed(keep)
-    (n, d), rank = source.shape, _useful_rank(settings, summary)
-    work = n * d * (d / 2 if rank is None else 4 * rank)
-    backend = (
-        ClusterBackend(setting) if source.distributed else choose_backend(setting, source, work)
-    )
-    if not isinstance(summary.matrix, np.ndarray | None) and backend.xp is np:
-        summary = on_host(summary)
-    with backend.activate():
-        source = without_weightless_gaps(backend, source, weights)
+        moments = _run("cpu", moments, lambda _: moments.decayed(keep))
+    (n, d), rank = source.shape, _useful_rank(settings, moments)
+
+    def add(backend: Backend) -> Moments:
+        earlier = on_host(moments) if backend.xp is np else moments
+        rows = without_weightless_gaps(backend, source, weights)
         if rank is None:
-            _check_room(backend, summary, n)
-            return summary.absorb(backend, source, center=settings.center, weights=weights)
-        _check_room(backend, summary, min(n, GROWTH * rank))
-        return _sketched(backend, settings, rank, summary, source, weights)
+            _check_room(backend, earlier, n)
+            return earlier.absorb(backend, rows, center=settings.center, weights=weights)
+        _check_room(backend, earlier, min(n, GROWTH * rank))
+        return _sketched(backend, settings, rank, earlier, rows, weights)
+
+    work = Work(d / 2) if rank is None else Work(4 * rank, float64=True)
+    return choice.run(setting, source, work, add)
 
 
 def _sketched(
     backend: Backend,
     settings: StreamSettings,
     rank: int,
-    summary: Moments,
+    moments: Moments,
     source: Source,
     weights: np.ndarray | None,
 ) -> Moments:
@@ -80,7 +83,7 @@ def _sketched(
         return truncated(backend, first.merge(second), rank, settings.scale)
 
     def of_part(backend: Backend, part: Source, span: slice) -> Moments:
-        total = Moments.empty(part.shape[1]) if span.start else summary
+        total = Moments.empty(part.shape[1]) if span.start else moments
         stage = Stage("sketching", part.shape[0])
         for rows, window in row_windows(part, GROWTH * rank):
             own = None if weights is None else weights[span][rows]
@@ -93,35 +96,38 @@ def _sketched(
 
 
 def merged(setting: str, settings: StreamSettings, first: Moments, second: Moments) -> Moments:
-    summary = on_host(first).merge(on_host(second))
-    backend, rank = _backend_for(setting, summary, 0), _useful_rank(settings, summary)
-    with backend.activate():
-        _check_room(backend, summary, 0)
+    moments = on_host(first).merge(on_host(second))
+    rank = _useful_rank(settings, moments)
+
+    def shortened(backend: Backend) -> Moments:
+        _check_room(backend, moments, 0)
         if rank is not None:
-            return truncated(backend, summary, rank, settings.scale)
-        return summary.compact(backend)
+            return truncated(backend, moments, rank, settings.scale)
+        return moments.compact(backend)
+
+    return _run(setting, moments, shortened)
 
 
 def solve_stream(
-    setting: str, settings: StreamSettings, summary: Moments
+    setting: str, settings: StreamSettings, moments: Moments
 ) -> tuple[Decomposition, Plan]:
-    d = len(summary.origin)
-    height = summary.height + (0 if summary.matrix is None else d)
-    backend = _backend_for(setting, summary, fit_multiply_adds(height, d, settings.n_components))
-    with backend.activate():
-        _check_room(backend, summary, 0)
-        found = solve_summary(backend, summary, settings.n_components, scale=settings.scale)
-    solver = "summary" if summary.dropped is None else "sketch"
+    d = len(moments.origin)
+    height = moments.height + (0 if moments.matrix is None else d)
+    solver = "summary" if moments.dropped is None else "sketch"
     reason = "a stream is read once, so its batches are merged as they come"
-    return found, Plan(backend.name, solver, summary.precision, 1, 8 * height * d, reason)
+
+    def solve(backend: Backend) -> tuple[Decomposition, Plan]:
+        _check_room(backend, moments, 0)
+        found = solve_moments(backend, moments, settings.n_components, scale=settings.scale)
+        return found, Plan(backend.name, solver, moments.arithmetic, 1, 8 * height * d, reason)
+
+    return _run(setting, moments, solve, SOLVING_PRODUCTS * min(height, d) ** 2 * d)
 
 
-def on_host(summary: Moments) -> Moments:
-    if isinstance(summary.matrix, np.ndarray | None):
-        return summary
-    backend = _backend_for("cuda", summary, 0)
-    with backend.activate():
-        return summary.on_host(backend)
+def on_host(moments: Moments) -> Moments:
+    if isinstance(moments.matrix, np.ndarray | None):
+        return moments
+    return _run("cuda", moments, moments.on_host)
 
 
 def row_windows(source: Source, size: int) -> Iterator[tuple[slice, Source]]:
@@ -137,25 +143,29 @@ def _window(source: Source, rows: slice) -> Source:
     return window
 
 
-def _useful_rank(settings: StreamSettings, summary: Moments) -> int | None:
-    """A sketch about as large as the exact summary would lose accuracy and save nothing."""
+def _useful_rank(settings: StreamSettings, moments: Moments) -> int | None:
+    """A sketch about as large as the exact moments would lose accuracy and save nothing."""
     rank = settings.rank
-    if rank is None or summary.matrix is not None or GROWTH * rank >= len(summary.origin):
+    if rank is None or moments.matrix is not None or GROWTH * rank >= len(moments.origin):
         return None
     return rank
 
 
-def _backend_for(setting: str, summary: Moments, multiply_adds: float) -> Backend:
-    if not isinstance(summary.matrix, np.ndarray | None):
-        return choose_backend("cuda", DenseSource(summary.matrix), multiply_adds)
+def _run(
+    setting: str, moments: Moments, task: Callable[[Backend], Result], multiply_adds: float = 0
+) -> Result:
+    """Work on the moments alone, on the device that holds them if one does."""
+    work = Work(once=multiply_adds, passes=0)
+    if not isinstance(moments.matrix, np.ndarray | None):
+        return choice.run("cuda", DenseSource(moments.matrix), work, task)
     # A stream that was saved on a GPU can be read where there is none.
     setting = "auto" if setting == "cuda" else setting
-    return choose_backend(setting, DenseSource(summary.origin[None]), multiply_adds)
+    return choice.run(setting, DenseSource(moments.origin[None]), work, task)
 
 
-def _check_room(backend: Backend, summary: Moments, more_rows: int) -> None:
-    needed, d = summary.working_bytes(more_rows), len(summary.origin)
+def _check_room(backend: Backend, moments: Moments, more_rows: int) -> None:
+    needed, d = moments.working_bytes(more_rows), len(moments.origin)
     if needed > UNCHECKED_BYTES:
         remedy = "Give n_components a count and set sketch=True, or use PCA on the whole matrix."
         for holder in {"cpu": CpuBackend(), backend.name: backend}.values():
-            require_memory(needed, holder.hardware(), f"A summary of {d:,} columns", remedy)
+            require_memory(needed, holder.hardware(), f"A stream of {d:,} columns", remedy)

@@ -15,7 +15,7 @@ from gpupca.backends.base import FLOAT64, Backend, Hardware
 from gpupca.linalg.plan import Plan
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import REFINE_BELOW
-from gpupca.pca.streaming.solve import solve_summary
+from gpupca.pca.streaming.solve import solve_moments
 from gpupca.progress import Stage
 from gpupca.sources.base import Source
 from gpupca.variants.pcr.fit import Fit, fit_rows, fit_seconds
@@ -65,12 +65,14 @@ class _ByGroups:
         return errors
 
     def fit_all(self, count: int) -> Fit:
-        found, path = self._fit(reduce(JointMoments.merge, self.groups), count)
+        moments = reduce(JointMoments.merge, self.groups)
+        found, path = self._fit(moments, count)
         # The moments' slopes take the scores to be uncorrelated, which rounding may not leave them.
         exact = found.dtype == FLOAT64 and found.variances[-1] > REFINE_BELOW * found.variances[0]
         size = 8 * len(self.groups) * len(found.mean) ** 2
         reason = f"the folds merge the moments of {len(self.groups)} groups of rows"
-        plan = Plan(self.backend.name, "moments", "float64", 3 - bool(exact), size, reason)
+        arithmetic = moments.summary.arithmetic
+        plan = Plan(self.backend.name, "moments", arithmetic, 3 - bool(exact), size, reason)
         return Fit(found, path if exact else regress(self.backend, self.samples, found), plan)
 
     def _merged(self, rows: np.ndarray) -> JointMoments:
@@ -79,7 +81,7 @@ class _ByGroups:
 
     def _fit(self, moments: JointMoments, most: int) -> tuple[Decomposition, Path]:
         count = min(most, moments.summary.count)
-        found = solve_summary(self.backend, moments.summary, count, scale=self.scale)
+        found = solve_moments(self.backend, moments.summary, count, scale=self.scale)
         return found, moments.path(self.samples.source, found)
 
 

@@ -8,8 +8,8 @@ from gpupca.backends.base import FLOAT32, FLOAT64, Backend
 from gpupca.backends.rounding import float_rounding
 from gpupca.linalg.promise import MARGIN, Promise
 from gpupca.pca.decomposition import Decomposition
-from gpupca.pca.streaming.condense import TOLERANCE
-from gpupca.pca.streaming.moments import Moments, summarise
+from gpupca.pca.streaming.ledger import TOLERANCE
+from gpupca.pca.streaming.moments import Moments, moments_of
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 from gpupca.variants.pcr.regression import Path, Samples
@@ -24,7 +24,7 @@ class JointMoments:
 
     @staticmethod
     def of(backend: Backend, samples: Samples) -> "JointMoments":
-        summary = summarise(backend, samples.source, weights=samples.weights)
+        summary = moments_of(backend, samples.source, weights=samples.weights)
         mean = samples.target_mean() if summary.weight else samples.targets[0]
         centred = samples.targets_about(mean)
         data = Centred(samples.source, summary.origin, summary.offset, None, samples.root_weights)

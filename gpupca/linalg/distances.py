@@ -25,19 +25,19 @@ FEWEST_QUICK_CELLS = 1 << 15
 RESIDUALS_COST = 5.0  # of a pass that forms them in float64, as in `float_costs`
 
 
-def split_rows(xp: Any, rows: Array, axes: Array) -> tuple[Array, Array]:
+def split_rows(backend: Backend, rows: Array, axes: Array) -> tuple[Array, Array]:
     """The scores, and the squared length of each residual, which takes the place of its row."""
     scores = rows @ axes
     rows -= scores @ axes.T
-    return scores, xp.einsum("ij,ij->i", rows, rows)
+    return scores, backend.dots(rows, rows, 1)
 
 
-def t2_and_spe(xp: Any, rows: Array, axes: Array, deviations: Array) -> Array:
+def t2_and_spe(backend: Backend, rows: Array, axes: Array, deviations: Array) -> Array:
     """Both distances of centred rows, which are overwritten, without cancellation."""
-    result = xp.empty((len(rows), 2))
-    scores, result[:, 1] = split_rows(xp, rows, axes)
+    result = backend.xp.empty((len(rows), 2))
+    scores, result[:, 1] = split_rows(backend, rows, axes)
     scores /= deviations
-    result[:, 0] = xp.einsum("ij,ij->i", scores, scores)
+    result[:, 0] = backend.dots(scores, scores, 1)
     return result
 
 
@@ -137,7 +137,7 @@ class Distances:
         axes, deviations = backend.asarray(self.axes, FLOAT64), backend.asarray(self.deviations)
 
         def exact(block: Array, _: slice) -> Array:
-            return finish(t2_and_spe(backend.xp, block, axes, deviations))
+            return finish(t2_and_spe(backend, block, axes, deviations))
 
         return backend.map(data, exact, FLOAT64, out)
 

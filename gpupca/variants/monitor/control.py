@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Array, Backend
+from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.work import Work
 from gpupca.linalg.centring import refuse_non_finite
 from gpupca.linalg.distances import Distances, t2_and_spe
@@ -16,23 +17,25 @@ from gpupca.variants.monitor.subspace import Subspace
 from gpupca.variants.probabilistic.plan import posterior_work
 from gpupca.variants.probabilistic.posterior import refuse_infinite
 
+HOST = CpuBackend()
 
-def spe_terms(xp: Any, rows: Array, axes: Array, deviations: Array) -> Array:
+
+def spe_terms(backend: Backend, rows: Array, axes: Array, deviations: Array) -> Array:
     rows -= (rows @ axes) @ axes.T
-    return xp.square(rows, out=rows)
+    return backend.xp.square(rows, out=rows)
 
 
-def t2_terms(xp: Any, rows: Array, axes: Array, deviations: Array) -> Array:
+def t2_terms(backend: Backend, rows: Array, axes: Array, deviations: Array) -> Array:
     """The squares of the whitened row, turned back to the features' own directions."""
-    return xp.square(((rows @ axes) / deviations) @ axes.T)
+    return backend.xp.square(((rows @ axes) / deviations) @ axes.T)
 
 
 class Measure(NamedTuple):
     """Some numbers of each row, in float64."""
 
     subspace: Subspace
-    # Gets the namespace, centred and scaled rows (scratch space), the axes and their deviations.
-    function: Callable[[Any, Array, Array, Array], Array]
+    # Gets the backend, centred and scaled rows (scratch space), the axes and their deviations.
+    function: Callable[[Backend, Array, Array, Array], Array]
     spe_columns: slice | None = None  # those of the result that add up to the SPE
 
     def job(self, width: int) -> RowJob:
@@ -45,7 +48,7 @@ class Measure(NamedTuple):
 
         def of_block(block: Array, _: slice) -> Array:
             observed = None if posterior is None else posterior.complete(block).cells
-            result = function(xp, block, axes, deviations)
+            result = function(backend, block, axes, deviations)
             if observed is not None and spe_columns is not None:
                 spe = result[:, spe_columns]
                 spe *= complete_row_gain(xp, spe.sum(axis=1), observed, subspace)[:, None]
@@ -62,7 +65,7 @@ class Measure(NamedTuple):
             centred = rows - subspace.mean
             if subspace.factor is not None:
                 centred *= subspace.factor
-            result = self.function(np, centred, subspace.axes, subspace.deviations)
+            result = self.function(HOST, centred, subspace.axes, subspace.deviations)
         return result if np.isfinite(result).all() else None
 
 

@@ -1,7 +1,6 @@
 """Whether, and how far, a window of rows has moved from a model's training data."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.linalg import subspace_angles
@@ -119,8 +118,8 @@ def _coordinates(
     """The scores, the residual along `directions` and the residual's length, on the host."""
     on_backend = backend.asarray(directions)
 
-    def reduced(xp: Any, rows: Array, axes: Array, _: Array) -> Array:
-        scores, squares = split_rows(xp, rows, axes)
+    def reduced(backend: Backend, rows: Array, axes: Array, _: Array) -> Array:
+        xp, (scores, squares) = backend.xp, split_rows(backend, rows, axes)
         return xp.concatenate([scores, rows @ on_backend, xp.sqrt(squares)[:, None]], axis=1)
 
     out = np.empty((source.shape[0], subspace.axes.shape[1] + directions.shape[1] + 1))

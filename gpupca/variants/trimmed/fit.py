@@ -113,7 +113,7 @@ def _scores_and_distances(
     gains = backend.asarray(found.variances[live] ** -0.5)
 
     def measure(block: Array, _: slice) -> Array:
-        scores, misses = split_rows(xp, block, axes.T)
+        scores, misses = split_rows(backend, block, axes.T)
         return xp.concatenate([misses[:, None], scores * gains], axis=1)
 
     data = Centred(source, found.mean, factor=None if found.scale is None else 1 / found.scale)

@@ -36,7 +36,7 @@ def outlyingness(
     axes = _spherical_axes(backend, Centred(sample, median, factor=data.factor), count, random)
 
     def reduce(block: Array, _: slice) -> Array:
-        scores, squares = split_rows(xp, block, axes)
+        scores, squares = split_rows(backend, block, axes)
         return xp.concatenate([scores, squares[:, None] ** (1 / 3)], axis=1)
 
     width = axes.shape[1]

@@ -3,51 +3,87 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpupca.kernels.jit import helper, inlined, kernel
-from gpupca.kernels.simd import load_first, prefetch, store, width
+from gpupca.kernels.jit import helper, inlined, instruction, kernel
+from gpupca.kernels.simd import prefetch, read_first, store, width
 
 
 class Piece(NamedTuple):
     """Some rows of B, still raw: a cell of B is ((x − high)·factor − low)·root_weight."""
 
-    values: np.ndarray  # flat, so that every layout has the same numba type
+    values: np.ndarray  # floats or 8-bit integers; flat, so that strides need no compiling
     stride: int  # from one line of memory to the next
     rows: int
     columns: int
     row_major: bool  # whether those lines are rows
-    transposed: bool  # whether the rows are features
-    high: np.ndarray  # these three by feature, in the type of the arithmetic
+    upright: bool  # whether the rows are samples
+    sample_major: bool  # whether the lines are samples
+    high: np.ndarray  # these four by feature, in the type of the arithmetic
     low: np.ndarray
     factor: np.ndarray
+    gaps: np.ndarray | None  # what a NaN is, once centred and scaled
+    missing_code: int | None  # the integer that stands for NaN
     root_weights: np.ndarray  # by sample, or one vector of ones
     weight_step: int  # 1, or 0 for the ones
 
 
-@inlined
-def cell_terms(piece: Piece, cells_are_features: bool, cell: int, count: int) -> tuple[Any, ...]:
-    """What all lines share at these cells. Zero factors clear the lanes beyond `count`."""
-    like = piece.high
-    if cells_are_features:
-        high, low = load_first(like, cell, count, like), load_first(piece.low, cell, count, like)
-        return high, low, load_first(piece.factor, cell, count, like)
-    weights = load_first(piece.root_weights, cell * piece.weight_step, count, like)
-    return weights, weights, weights
+def as_floats(code: Any, piece: Any, array: Any, raw: Any, like: Any, among: Any = None) -> Any:
+    """A vector read from `array`, in the type of the array `like`. `among` masks its lanes."""
+    floats = code.convert(raw, like.start.type.pointee, array.dtype.kind == "i")
+    if array.dtype.kind == "f" or piece.missing_code is None:
+        return floats
+    marker = code.splat(code.trunc(piece.missing_code, code.i8), raw.type.count)
+    missing = code.icmp_signed("==", raw, marker)
+    missing = missing if among is None else code.and_(missing, among)
+    return code.select(missing, floats.type(np.nan), floats)
 
 
-@inlined
-def root_weight(piece: Piece, sample: int) -> float:
-    return piece.root_weights[np.uintp(sample * piece.weight_step)]
+@instruction
+def value_at(code: Any, piece: Any, at: Any, like: Any) -> Any:
+    raw = code.read(code.at(piece.values.start, at), 1)
+    return code.extract_element(as_floats(code, piece, piece.values, raw, like), code.i32(0))
 
 
-@inlined
+def _by_feature(piece: Any) -> list[Any]:
+    arrays = piece.high, piece.low, piece.factor, piece.gaps
+    return [array for array in arrays if array is not None]
+
+
+def _root_weight(code: Any, piece: Any, sample: Any) -> Any:
+    return code.load(code.at(piece.root_weights.start, code.mul(sample, piece.weight_step)))
+
+
+root_weight = instruction(_root_weight)
+
+
+@instruction
+def cell_terms(code: Any, piece: Any, features: bool, cell: Any, count: Any) -> tuple[Any, ...]:
+    """What all lines share at these cells, which are `features` or else samples.
+
+    Zero factors clear the lanes beyond `count`.
+    """
+    arrays = _by_feature(piece) if features else [piece.root_weights]
+    at = cell if features else code.mul(cell, piece.weight_step)
+    return tuple(read_first(code, array, at, count, array.lanes) for array in arrays)
+
+
+@instruction
 def centred(
-    piece: Piece, cells_are_features: bool, terms: tuple[Any, ...], line: int, x: Any
+    code: Any, piece: Any, features: bool, terms: Any, line: Any, values: Any, at: Any, count: Any
 ) -> Any:
-    high, low, factor = terms
-    if cells_are_features:
-        return ((x - high) * factor - low) * root_weight(piece, line)
-    feature = np.uintp(line)
-    return ((x - piece.high[feature]) * piece.factor[feature] - piece.low[feature]) * factor
+    """A vector of B from `count` raw values of a line."""
+    like = piece.high
+    raw = read_first(code, values, at, count, like.lanes)
+    x = as_floats(code, piece, values, raw, like, code.first_lanes(count, like.lanes))
+    if features:
+        weights = code.splat(_root_weight(code, piece, line), like.lanes)
+    else:
+        weights, cells = terms[0], (code.at(array.start, line) for array in _by_feature(piece))
+        terms = [code.splat(code.load(cell), like.lanes) for cell in cells]
+    high, low, factor, *gaps = terms
+    result = code.multiply_add(code.fsub(x, high), factor, code.fneg(low))
+    if gaps:
+        result = code.select(code.fcmp_unordered("uno", x, x), gaps[0], result)
+    return code.fmul(result, weights, flags=["contract"])
 
 
 @inlined
@@ -62,43 +98,32 @@ def window_at(piece: Piece, row: int, rows: int, column: int, columns: int) -> t
     return row, min(rows, piece.rows - row), column, min(columns, piece.columns - column)
 
 
-@inlined
-def _centre_lines(
-    piece: Piece, cells_are_features: bool, window: tuple[int, ...], out: np.ndarray, step: int
-) -> None:
-    line, lines, cell, cells = window
-    lanes = width(out)
-    ahead = max(16, 1024 // cells) * piece.stride
-    for first in range(0, lines, 4):
-        # Last vector first: where it runs over the end of a line, the next line overwrites it.
-        whole = cells // lanes * lanes
-        if whole < cells:
-            terms = cell_terms(piece, cells_are_features, cell + whole, cells - whole)
-            for i in range(first, min(first + 4, lines)):
-                x = load_first(
-                    piece.values, (line + i) * piece.stride + cell + whole, cells - whole, out
-                )
-                store(out, i * step + whole, centred(piece, cells_are_features, terms, line + i, x))
-        for j in range(0, whole, lanes):
-            terms = cell_terms(piece, cells_are_features, cell + j, lanes)
-            for next_ in range(4):
-                i = min(first + next_, lines - 1)
-                at = (line + i) * piece.stride + cell + j
-                prefetch(piece.values, at + ahead)
-                x = load_first(piece.values, at, lanes, out)
-                store(out, i * step + j, centred(piece, cells_are_features, terms, line + i, x))
-
-
 @helper
 def centre_window(piece: Piece, window: tuple[int, ...], out: np.ndarray, step: int) -> None:
     """Write the window (row, rows, column, columns) of B in its own order, lines `step` apart."""
-    row, rows, column, columns = window
-    by_lines = window if piece.row_major else (column, columns, row, rows)
-    # A constant argument gives each case a loop of its own.
-    if piece.row_major != piece.transposed:
-        _centre_lines(piece, np.bool_(True), by_lines, out, step)
+    if piece.row_major:
+        line, lines, cell, cells = window
     else:
-        _centre_lines(piece, np.bool_(False), by_lines, out, step)
+        cell, cells, line, lines = window
+    values, stride, features, lanes = piece.values, piece.stride, piece.sample_major, width(out)
+    ahead, whole = max(16, 1024 // cells) * stride, cells // lanes * lanes
+    for first in range(0, lines, 4):
+        # Last vector first: where it runs over the end of a line, the next line overwrites it.
+        if whole < cells:
+            terms = cell_terms(piece, features, cell + whole, cells - whole)
+            for i in range(first, min(first + 4, lines)):
+                at = (line + i) * stride + cell + whole
+                vector = centred(piece, features, terms, line + i, values, at, cells - whole)
+                store(out, i * step + whole, vector)
+        for j in range(0, whole, lanes):
+            terms = cell_terms(piece, features, cell + j, lanes)
+            for next_ in range(4):
+                i = min(first + next_, lines - 1)
+                at = (line + i) * stride + cell + j
+                prefetch(values, at + ahead)
+                store(
+                    out, i * step + j, centred(piece, features, terms, line + i, values, at, lanes)
+                )
 
 
 @kernel

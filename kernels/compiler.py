@@ -4,22 +4,23 @@ Left to itself, numba optimises every helper and generates its machine code, and
 caller. Here it only writes LLVM's IR, which is optimised once for the whole kernel.
 """
 
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
-from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
 from gpupca.kernels.emitter import Emitter
+from gpupca.kernels.stand_ins import STAND_INS
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils, compiler, config, typed_passes, untyped_passes
+from numba.core import ir as numba_ir
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import PassManager
+from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
+from numba.core.ir_utils import build_definitions
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 
@@ -79,7 +80,7 @@ def _all_needed(part: Any, found: dict[Any, None]) -> dict[Any, None]:
 
 def _optimise(module: llvm.ModuleRef) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = True
+    options.loop_vectorization, options.loop_interleaving = True, False
     builder = llvm.create_pass_builder(target.machine(), options)
     builder.getModulePassManager().run(module, builder)
 
@@ -114,7 +115,7 @@ def _entry(lowered: _Lowered, kernel: jit.kernel, arguments: Any, symbol: str) -
 
 def function_type(function: Any) -> types.Function:
     class Template(templates.AbstractTemplate):
-        key = function
+        key, prefer_literal = function, True
 
         def generic(self, arguments: Any, keywords: Any) -> Any:
             arguments = tuple(map(_general, arguments))
@@ -134,10 +135,10 @@ def function_type(function: Any) -> types.Function:
 
 
 def _general(kind: types.Type) -> types.Type:
-    """Without constants, so that a function is not compiled again for each."""
+    """Without constant numbers, so that a function is not compiled again for each."""
     if isinstance(kind, types.BaseAnonymousTuple):
         return types.Tuple([_general(member) for member in kind])
-    return types.unliteral(kind)
+    return kind if isinstance(kind, types.BooleanLiteral) else types.unliteral(kind)
 
 
 @cache
@@ -168,6 +169,31 @@ def _lower_instruction(definition: Any, arguments: tuple[types.Type, ...]) -> _L
     return _Lowered(kind, call, llvm.parse_assembly(str(code.module)), [])
 
 
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _Substitute(FunctionPass):
+    """Writes in the stand-ins, and the bools of records, whose dead branches are then pruned."""
+
+    _name = "gpupca_substitute"
+
+    def __init__(self) -> None:
+        FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        arguments = dict(zip(state.func_ir.arg_names, state.args, strict=True))
+        for block in state.func_ir.blocks.values():
+            for statement in block.find_insts(numba_ir.Assign):
+                value = statement.value
+                if isinstance(value, numba_ir.Global) and value.name in STAND_INS:
+                    statement.value = numba_ir.Global("stand_in", STAND_INS[value.name], value.loc)
+                elif isinstance(value, numba_ir.Expr) and value.op == "getattr":
+                    record = arguments.get(value.value.name)
+                    member = isinstance(record, datatypes.Record) and record.member(value.attr)
+                    if isinstance(member, types.BooleanLiteral):
+                        statement.value = numba_ir.Const(member.literal_value, value.loc)
+        state.func_ir._definitions = build_definitions(state.func_ir.blocks)
+        return True
+
+
 class _Pipeline(compiler.CompilerBase):
     """Only the passes that plain loops over arrays need."""
 
@@ -178,6 +204,7 @@ class _Pipeline(compiler.CompilerBase):
             untyped_passes.FixupArgs,
             untyped_passes.IRProcessing,
             untyped_passes.RewriteSemanticConstants,
+            _Substitute,
             untyped_passes.DeadBranchPrune,
             untyped_passes.GenericRewrites,
             untyped_passes.ReconstructSSA,
@@ -201,10 +228,9 @@ def _lower_python(definition: Any, arguments: tuple[types.Type, ...], inline: bo
     needs: list[Any] = []
     library = _context.codegen().create_library(definition.__name__)
     library.add_ir_module, library.add_linking_library = modules.append, needs.append
-    names = definition.__globals__ | {"min": _smallest, "max": _largest}
-    copy = FunctionType(definition.__code__, names, closure=definition.__closure__)
+    contexts = cpu_target.typing_context, _context
     described = compiler.compile_extra(
-        cpu_target.typing_context, _context, copy, arguments, None, flags, {}, library, _Pipeline
+        *contexts, definition, arguments, None, flags, {}, library, _Pipeline
     ).fndesc
     if not inline:
         # Nothing writes to a record, so its members can stay in registers.
@@ -222,21 +248,3 @@ def _lower_python(definition: Any, arguments: tuple[types.Type, ...], inline: bo
         )
 
     return _Lowered(described.restype, call, llvm.parse_assembly(str(modules[0])), needs)
-
-
-def _extreme(beats: Any) -> Any:
-    """Stands in for `min` or `max` of numbers, for each of which numba would compile a function."""
-
-    def choose(typing: Any, first: Any, second: Any) -> Any:
-        kind = typing.unify_pairs(types.unliteral(first), types.unliteral(second))
-
-        def emit(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-            compare = context.get_function(beats, types.boolean(kind, kind))
-            return builder.select(compare(builder, values[::-1]), values[1], values[0])
-
-        return kind(kind, kind), emit
-
-    return extending.intrinsic(choose)
-
-
-_smallest, _largest = _extreme(operator.lt), _extreme(operator.gt)

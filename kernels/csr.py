@@ -47,7 +47,7 @@ def _measure(totals: np.ndarray, j: int, weight: float, x: float) -> None:
 def measure(rows: Rows, origin: np.ndarray, offset: np.ndarray, totals: np.ndarray) -> None:
     """By column, over the stored cells that have weight: their count, Σw, Σw·x and Σw·x²."""
     for row in range(len(rows.factor)):
-        weight = rows.factor[row] ** 2
+        weight = rows.factor[row] * rows.factor[row]
         for at in _cells(rows, row):
             j = rows.columns[at]
             _measure(totals, j, weight, (rows.values[at] - origin[j]) - offset[j])
@@ -60,8 +60,8 @@ def measure_rows(
     """The same by row, where the rows are features and `roots` the columns' root weights."""
     for j in range(len(rows.factor)):
         for at in _cells(rows, j):
-            weight = roots[rows.columns[at]] ** 2
-            _measure(totals, j, weight, (rows.values[at] - origin[j]) - offset[j])
+            root = roots[rows.columns[at]]
+            _measure(totals, j, root * root, (rows.values[at] - origin[j]) - offset[j])
 
 
 @kernel
@@ -102,7 +102,7 @@ def add_pairs(
         prefetch(columns, ahead)
         prefetch(values, ahead)
         row, at = cells[slot, 0], cells[slot, 1]
-        x, line = values[at] * rows.factor[row] ** 2, matrix[columns[at]]
+        x, line = values[at] * (rows.factor[row] * rows.factor[row]), matrix[columns[at]]
         shifted[columns[at]] += x * rows.shift[row]
         for other in range(np.uintp(starts[row]), np.uintp(at + 1)):
             line[columns[other]] += x * values[other]

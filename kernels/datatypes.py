@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
@@ -14,7 +15,7 @@ from numba.core.typing import templates
 from numba.extending import models
 from numba.np.numpy_support import as_dtype
 
-_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
+_SCALARS = {None: types.none, int: types.int64, float: types.float64}
 _BY_NAME = {"i1": types.boolean, "i8": types.int8, "i32": types.int32, "i64": types.int64}
 _BY_NAME |= {"float": types.float32, "double": types.float64}
 
@@ -65,6 +66,9 @@ class Record(types.Type):
         self.origin, self.members = origin, members
         super().__init__(f"{origin.__module__}.{origin.__name__}{members}")
 
+    def member(self, name: str) -> types.Type:
+        return self.members[self.origin._fields.index(name)]
+
     @property
     def mangling_args(self) -> Any:
         return self.origin.__name__, ()
@@ -78,7 +82,7 @@ class _Members(templates.AttributeTemplate):
     key = Record
 
     def generic_resolve(self, record: Record, name: str) -> types.Type:
-        return record.members[record.origin._fields.index(name)]
+        return record.member(name)
 
 
 def _places(context: Any, record: Record) -> list[int]:
@@ -102,7 +106,7 @@ def _member(context: Any, builder: Any, record: Record, value: ir.Value, name: s
 def numba_type(kind: Any) -> types.Type:
     """Of one of the kinds by which `jit` tells arguments apart."""
     if not isinstance(kind, tuple):
-        return types.none if kind is None else _SCALARS[kind]
+        return types.literal(kind) if isinstance(kind, bool) else _SCALARS[kind]
     if isinstance(kind[0], np.dtype):
         return types.Array(from_dtype(kind[0]), kind[1], "C" if kind[2] else "A")
     members = [numba_type(member) for member in kind[1]]
@@ -126,26 +130,29 @@ def read_argument(context: Any, code: Emitter, kind: types.Type, words: Iterator
         return record
     if kind == types.none:
         return context.get_dummy_value()
-    if kind == types.float64:
-        return code.bitcast(next(words), code.f64)
-    return code.trunc(next(words), context.get_value_type(kind))
+    if isinstance(kind, types.BooleanLiteral):
+        return code.i1(kind.literal_value)
+    return code.bitcast(next(words), context.get_value_type(kind))
 
 
 def _read_array(context: Any, code: Emitter, kind: types.Array, address: ir.Value) -> ir.Value:
     """After Python's header, NumPy's ABI fixes the fields: data, dimensions, shape and strides."""
     fields = code.add(address, code.i64(object.__basicsize__))
     fields = code.inttoptr(fields, code.i64.as_pointer().as_pointer())
-    data, shape, strides = (code.load(code.at(fields, field)) for field in (0, 2, 3))
-    array = context.make_array(kind)(context, code)
-    context.populate_array(
-        array,
-        data=code.bitcast(data, array.data.type),
-        shape=[code.load(code.at(shape, axis)) for axis in range(kind.ndim)],
-        strides=[code.load(code.at(strides, axis)) for axis in range(kind.ndim)],
-        itemsize=as_dtype(kind.dtype).itemsize,
-        meminfo=None,
-    )
-    return array._getvalue()
+    data, *pointers = (code.load(code.at(fields, field)) for field in (0, 2, 3))
+    axes = ir.ArrayType(code.i64, kind.ndim).as_pointer()
+    shape, strides = (code.load(code.bitcast(pointer, axes)) for pointer in pointers)
+    model = context.data_model_manager[kind]
+    array = model.get_value_type()(None)
+    for name, value in {
+        "data": code.bitcast(data, context.get_data_type(kind.dtype).as_pointer()),
+        "nitems": reduce(code.mul, cgutils.unpack_tuple(code, shape)),
+        "itemsize": code.i64(as_dtype(kind.dtype).itemsize),
+        "shape": shape,
+        "strides": strides,
+    }.items():
+        array = model.set(code, array, value, name)
+    return array
 
 
 class _Fields:
@@ -154,12 +161,12 @@ class _Fields:
 
     def __getattr__(self, name: str) -> Any:
         context, code, record, _ = self._all
-        member = record.members[record.origin._fields.index(name)]
+        member = record.member(name)
         return for_instruction(context, code, member, _member(*self._all, name))
 
 
 def for_instruction(context: Any, code: Emitter, kind: types.Type, value: ir.Value) -> Any:
-    """An argument as an instruction receives it: arrays as `Cells`, and integers in 64 bits."""
+    """An argument as an instruction receives it: arrays as `Cells`, constant bools as Python's."""
     if isinstance(kind, types.Array):
         start = context.data_model_manager[kind].get(code, value, "data")
         return Cells(start, as_dtype(kind.dtype))
@@ -169,6 +176,8 @@ def for_instruction(context: Any, code: Emitter, kind: types.Type, value: ir.Val
         return make(*(for_instruction(context, code, *member) for member in members))
     if isinstance(kind, Record):
         return _Fields(context, code, kind, value)
+    if isinstance(kind, types.BooleanLiteral):
+        return kind.literal_value
     if isinstance(kind, types.Integer):
         return context.cast(code, value, kind, types.int64)
     return None if kind == types.none else value

@@ -22,7 +22,7 @@ class Cells(NamedTuple):
 
 
 class Emitter(ir.IRBuilder):
-    i8, i16, i32, i64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+    i1, i8, i16, i32, i64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
     f32, f64 = ir.FloatType(), ir.DoubleType()
     vector = ir.VectorType
 

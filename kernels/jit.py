@@ -1,10 +1,12 @@
 """Declaring kernels. numba compiles each on first use, and is not imported for one that is cached.
 
 A kernel takes arrays, numbers, None, and plain or named tuples of those. It returns nothing, an
-integer or a bool, allocates nothing, and runs without Python's lock.
+integer or a bool, allocates nothing, and runs without Python's lock. A bool from Python is a
+constant: each value has its own machine code, and `if record.flag:` compiles one branch.
 """
 
 import ctypes
+import gc
 import os
 import struct
 from collections.abc import Callable, Hashable
@@ -89,15 +91,24 @@ class kernel(helper):
         symbol = f"{name}_{sha256(repr(kinds).encode()).hexdigest()[:16]}"
 
         def build() -> bytes:
-            from gpupca.kernels import compiler
+            # Compiling makes so many objects that collecting them would add a tenth to its time.
+            collecting = gc.isenabled()
+            try:
+                gc.disable()
+                from gpupca.kernels import compiler
 
-            return compiler.object_file(self, kinds, symbol)
+                return compiler.object_file(self, kinds, symbol)
+            finally:
+                if collecting:
+                    gc.enable()
 
         with _lock:
             if kinds not in self.entries:
                 _engine().add_object_file(llvm.ObjectFileRef.from_data(fetch(symbol, build)))
                 _engine().finalize_object()
-                layout = "".join("d" if isinstance(word, float) else "q" for word in words)
+                layout = "".join(
+                    "d" if isinstance(word, float | np.floating) else "q" for word in words
+                )
                 call = _ENTRY(_engine().get_function_address(symbol))
                 self.entries[kinds] = Entry(call, struct.Struct(layout))
         return self.entries[kinds]
@@ -124,9 +135,9 @@ def _flatten(values: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
             kinds.append((value.dtype, value.ndim, value.flags.c_contiguous))
         elif isinstance(value, tuple):
             kinds.append((type(value), _flatten(value, words)))
-        elif value is None:
-            kinds.append(None)
+        elif value is None or isinstance(value, bool):
+            kinds.append(value)
         else:
-            words.append(value.item() if isinstance(value, np.generic) else value)
-            kinds.append(type(words[-1]))
+            words.append(value)
+            kinds.append(float if isinstance(value, float | np.floating) else int)
     return tuple(kinds)

@@ -4,9 +4,9 @@ The other kernels lay their vectors across a row, which so few columns would lea
 """
 
 import numpy as np
-from gpupca.kernels.centre import Piece, cell_terms, centred
+from gpupca.kernels.centre import Piece, cell_terms, centred, value_at
 from gpupca.kernels.jit import helper, inlined, kernel
-from gpupca.kernels.simd import is_zero, load, load_first, prefetch, store, width, zeros
+from gpupca.kernels.simd import is_zero, load, prefetch, store, width, zeros
 
 HEIGHT = 256  # the rows of a tile, which holds its columns this far apart
 
@@ -19,12 +19,12 @@ def _centre_column(
     lanes = width(tile)
     whole = rows // lanes * lanes
     for i in range(0, whole, lanes):
-        x, terms = load_first(values, at + i, lanes, tile), cell_terms(piece, False, top + i, lanes)
-        store(tile, j * HEIGHT + i, centred(piece, False, terms, j, x))
+        terms = cell_terms(piece, False, top + i, lanes)
+        store(tile, j * HEIGHT + i, centred(piece, False, terms, j, values, at + i, lanes))
     if whole < rows:
-        x = load_first(values, at + whole, rows - whole, tile)
         terms = cell_terms(piece, False, top + whole, rows - whole)
-        store(tile, j * HEIGHT + whole, centred(piece, False, terms, j, x))
+        vector = centred(piece, False, terms, j, values, at + whole, rows - whole)
+        store(tile, j * HEIGHT + whole, vector)
 
 
 @helper
@@ -37,7 +37,7 @@ def _read(piece: Piece, top: int, rows: int, tile: np.ndarray) -> None:
             for i in range(0, HEIGHT, width(values)):
                 prefetch(values, ahead + i)
             for i in range(rows):
-                tile[np.uintp(j * HEIGHT + i)] = values[np.uintp((top + i) * stride + j)]
+                tile[np.uintp(j * HEIGHT + i)] = value_at(piece, (top + i) * stride + j, tile)
             _centre_column(piece, tile, j * HEIGHT, (top, rows, j), tile)
         else:
             _centre_column(piece, values, j * stride + top, (top, rows, j), tile)

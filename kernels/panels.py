@@ -1,28 +1,35 @@
-"""Blocks of B as panels of float64, float32 or dithered 16-bit integers, with their column sums.
+"""Blocks of B as panels of floats or of narrow integers, with their column sums.
 
-A panel is one vector wide and DEPTH vectors long. An int32 panel holds two rows in each vector.
-Its columns are scaled to norms under √2³¹, so by Cauchy-Schwarz no sum of products overflows.
-The scales are guessed from the block before, which usually lets one sweep do everything.
+A panel is one vector wide and DEPTH vectors long. An int32 panel holds two rows of int16 in each
+vector, or four of int8. Cells that are whole numbers go in as they are. Other columns are scaled
+to norms under √2³¹, so that by Cauchy-Schwarz no sum of products overflows, and dithered. The
+scales are guessed from the block before, which usually lets one sweep do everything.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpupca.kernels.centre import Piece, cell_terms, centred, root_weight, window_at
+from gpupca.kernels.centre import Piece, cell_terms, centred, root_weight, value_at, window_at
 from gpupca.kernels.jit import helper, inlined, instruction, kernel
 from gpupca.kernels.simd import (
     add_to,
+    inverse,
+    is_within,
     load,
-    load_first,
+    load_beside,
     maximum,
+    narrow,
     prefetch,
+    square_root,
     store,
+    unless_nan,
     widen,
     width,
     zeros,
 )
 from gpupca.kernels.target import VECTOR_BYTES
-from gpupca.kernels.tiles import round_pairs, transpose
+from gpupca.kernels.tiles import transpose
 
 # A panel takes half of the first-level cache. Deeper float32 sums would lose too many digits.
 DEPTH = min(256, (16 << 10) // VECTOR_BYTES)
@@ -31,11 +38,13 @@ UNIT = 8  # the rows that are added up before float64 takes over
 NOISE_PERIOD = 1 << 12
 # A linear congruential generator picks each unit's place in the noise.
 MULTIPLIER, INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
-LARGEST_NORM, LARGEST_CELL = 46300.0, 32760.0  # both leave room for the dither
+# The squares of the largest norm and the largest cell. Both leave room for the dither.
+NORM_SQUARED, CELL_SQUARED = 46300.0**2, 32760.0**2
 # A guessed scale aims at this share of the range, and is kept unless it fills less than the next.
 AIMED_FILL, LEAST_FILL = 0.82, 0.6
 # Squares that underflow in float32 go missing from a norm. They add up to less than this.
 LOST_SQUARES = 2 * DEPTH * float(np.finfo(np.float32).tiny)
+MAGIC = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of a float32
 SUMS, SQUARES, BIAS, GRAIN = range(4)
 
 
@@ -53,32 +62,48 @@ class Space(NamedTuple):
     scales: np.ndarray  # by column
     sums: np.ndarray  # these three for the columns of one sweep
     squares: np.ndarray
-    peaks: np.ndarray  # the largest sum of squares in a unit, which bounds the largest cell
-    turned: np.ndarray  # raw values: a block's rows, one vector wide
+    # With dither, the largest sum of squares in a unit, which bounds the largest cell. With whole
+    # numbers, the sum of squares of what rounding took off.
+    checks: np.ndarray
+    turned: np.ndarray  # raw values as floats: a block's rows, one vector wide
     tile: np.ndarray
-    noise: np.ndarray  # NOISE_PERIOD values in (−½, ½) and a unit's worth again; empty for floats
-
-
-@inlined
-def block_rows(space: Space) -> int:
-    return 2 * DEPTH if len(space.noise) else DEPTH
+    noise: np.ndarray  # NOISE_PERIOD values in (−½, ½), and a unit's worth again
+    height: int  # the rows of a block
+    dithered: bool
+    whole: bool  # whether the cells are taken for whole numbers ...
+    quads: bool  # ... and fit in int8
+    counts: bool  # whether NaN counts as 0, and SQUARES sums the weights of the other cells
 
 
 @instruction
-def _put(
-    code: Any, panels: Any, at: Any, row: Any, pair: Any, scale: Any, noise: Any, draw: Any
-) -> None:
-    """Store two rows in the panel at `at`."""
+def _put(code: Any, space: Any, panels: Any, at: Any, row: Any, pair: Any, dither: Any) -> None:
+    """Store two rows in the panel at `at`. `dither` is their scale and their place in the noise."""
     if panels is None:
         return
     lanes, panel = panels.lanes, code.at(panels.start, at)
-    if panels.dtype == np.int32:
-        dither = (code.read(code.at(code.at(noise.start, draw), i), lanes) for i in (0, lanes))
-        scaled = (code.multiply_add(x, scale, shift) for x, shift in zip(pair, dither, strict=True))
-        code.write(code.at(panel, code.times(row, lanes // 2)), round_pairs(code, *scaled))
+    if panels.dtype.kind == "f":
+        for i, vector in enumerate(pair):
+            code.write(code.at(code.at(panel, code.times(row, lanes)), i * lanes), vector)
         return
-    for i, vector in enumerate(pair):
-        code.write(code.at(code.at(panel, code.times(row, lanes)), i * lanes), vector)
+    if space.dithered:
+        scale, noise = dither[0], code.at(space.noise.start, dither[1])
+        shifts = (code.read(code.at(noise, i), lanes) for i in (0, lanes))
+        pair = [code.multiply_add(x, scale, next(shifts)) for x in pair]
+    whole, bits = code.vector(code.i32, lanes), 8 if space.quads else 16
+    low, high = (code.bitcast(code.fadd(x, x.type(MAGIC)), whole) for x in pair)
+    both = code.or_(code.and_(low, whole((1 << bits) - 1)), code.shl(high, whole(bits)))
+    address = code.at(panel, code.times(code.udiv(row, code.i64(32 // bits)), lanes))
+    if space.quads:
+        joined = code.or_(code.read(address, lanes), code.shl(both, whole(16)))
+        is_second = code.trunc(code.lshr(row, code.i64(1)), code.i1)
+        both = code.select(is_second, joined, code.and_(both, whole(0xFFFF)))
+    code.write(address, both)
+
+
+@instruction
+def _fraction(code: Any, x: Any) -> Any:
+    """Its distance from the nearest whole number."""
+    return code.fsub(x, code.fsub(code.fadd(x, x.type(MAGIC)), x.type(MAGIC)))
 
 
 class _Sweep(NamedTuple):
@@ -94,75 +119,61 @@ class _Sweep(NamedTuple):
 
 
 @inlined
-def _read(
-    piece: Piece, upright: bool, sweep: _Sweep, terms: Any, i: int, j: int, count: int
-) -> Any:
-    at = sweep.start + i * sweep.stride + j
-    prefetch(sweep.values, at + sweep.ahead)
-    x = load_first(sweep.values, at, count, piece.high)
-    return centred(piece, upright, terms, sweep.window[0] + i, x)
-
-
-@inlined
 def _sweep_unit(
-    piece: Piece,
-    upright: bool,
-    sweep: _Sweep,
-    unit: tuple[int, ...],
-    draw: int,
-    space: Space,
-    panels: np.ndarray,
+    piece: Piece, sweep: _Sweep, unit: tuple[int, ...], space: Space, panels: np.ndarray
 ) -> None:
-    first, rows, j, count = unit
-    terms = cell_terms(piece, upright, sweep.window[2] + j, count)
-    scale = load(space.scales, sweep.column + j)
-    total = square = zeros(piece.high)
-    for pair in range(0, rows, 2):
-        i, both = first + pair, pair + 1 < rows
-        a = _read(piece, upright, sweep, terms, i, j, count)
-        b = _read(piece, upright, sweep, terms, i + 1, j, count) if both else zeros(piece.high)
-        square = square + a * a + b * b
-        if upright:
-            row = sweep.window[0] + i
-            total = total + (a * root_weight(piece, row) + b * root_weight(piece, row + both))
-        at = sweep.panel + j * DEPTH
-        _put(panels, at, i, (a, b), scale, space.noise, draw + pair * width(piece.high))
+    values, start, stride, ahead, window, column, panel = sweep
+    first, rows, j, count, draw = unit
+    upright, zero = piece.upright, zeros(piece.high)
+    terms, scale = cell_terms(piece, upright, window[2] + j, count), load(space.scales, column + j)
+    total = square = check = zero
+    for i in range(first, first + rows, 2):
+        row, at, both = window[0] + i, start + i * stride + j, i + 1 < first + rows
+        prefetch(values, at + ahead)
+        prefetch(values, at + ahead + stride)
+        a = centred(piece, upright, terms, row, values, at, count)
+        b = centred(piece, upright, terms, row + 1, values, at + stride, count) if both else zero
+        if piece.upright or space.quads:
+            roots = root_weight(piece, row), root_weight(piece, row + both)
+            if space.counts:
+                square = square + unless_nan(a, zero + roots[0] * roots[0])
+                square = square + unless_nan(b, zero + roots[1] * roots[1] * both)
+                a, b = unless_nan(a, a), unless_nan(b, b)
+            total = total + (a * roots[0] + b * roots[1])
+        if not space.counts:
+            square = square + a * a + b * b
+        if space.whole:
+            check = check + _fraction(a) * _fraction(a) + _fraction(b) * _fraction(b)
+        dither = scale, draw + (i - first) * width(piece.high)
+        _put(space, panels, panel + j * DEPTH, i, (a, b), dither)
     add_to(space.sums, j, widen(total))
     add_to(space.squares, j, widen(square))
-    store(space.peaks, j, maximum(load(space.peaks, j), square))
+    if space.dithered:
+        store(space.checks, j, maximum(load(space.checks, j), square))
+    if space.whole:
+        add_to(space.checks, j, check)
 
 
-@inlined
-def _sweep_units(
-    piece: Piece, upright: bool, sweep: _Sweep, state: np.uint64, space: Space, panels: np.ndarray
-) -> None:
+@helper
+def _sweep(piece: Piece, sweep: _Sweep, seed: int, space: Space, panels: np.ndarray) -> None:
     _, rows, _, columns = sweep.window
-    lanes = width(piece.high)
+    lanes, zero = width(space.checks), zeros(space.checks)
+    for j in range(0, columns, lanes):
+        store(space.sums, j, widen(zero))
+        store(space.squares, j, widen(zero))
+        store(space.checks, j, zero)
+    state = np.uint64(seed) * MULTIPLIER
+    state ^= state >> np.uint64(29)
     for i in range(0, rows, UNIT):
         height = min(UNIT, rows - i)
         for j in range(0, columns, lanes):
             state = state * MULTIPLIER + INCREMENT
             draw = np.int64(state >> np.uint64(44)) & (NOISE_PERIOD - 1)
+            # A constant count lets whole vectors be read without a mask.
             if j + lanes <= columns:
-                _sweep_unit(piece, upright, sweep, (i, height, j, lanes), draw, space, panels)
+                _sweep_unit(piece, sweep, (i, height, j, lanes, draw), space, panels)
             else:
-                edge = i, height, j, columns - j
-                _sweep_unit(piece, upright, sweep, edge, draw, space, panels)
-
-
-@helper
-def _sweep(piece: Piece, sweep: _Sweep, seed: int, space: Space, panels: np.ndarray) -> None:
-    for j in range(0, sweep.window[3], width(space.peaks)):
-        store(space.sums, j, widen(zeros(space.peaks)))
-        store(space.squares, j, widen(zeros(space.peaks)))
-        store(space.peaks, j, zeros(space.peaks))
-    state = np.uint64(seed) * MULTIPLIER
-    state ^= state >> np.uint64(29)
-    # A constant argument gives each case a loop of its own.
-    if piece.transposed:
-        _sweep_units(piece, np.bool_(False), sweep, state, space, panels)
-    else:
-        _sweep_units(piece, np.bool_(True), sweep, state, space, panels)
+                _sweep_unit(piece, sweep, (i, height, j, columns - j, draw), space, panels)
 
 
 @helper
@@ -176,44 +187,55 @@ def _turn(piece: Piece, window: tuple[int, ...], out: np.ndarray) -> None:
     for i in range(0, whole, lanes):
         for j in range(lanes):
             prefetch(piece.values, start + ahead + j * stride + i)
-        transpose(out, i * lanes, piece.values, start + i, stride)
+        transpose(out, i * lanes, piece, start + i)
     for j in range(columns):
         for i in range(whole, rows):
-            out[np.uintp(i * lanes + j)] = piece.values[np.uintp(start + j * stride + i)]
+            out[np.uintp(i * lanes + j)] = value_at(piece, start + j * stride + i, out)
 
 
 @inlined
-def _least_step(space: Space, j: int) -> float:
-    by_norm = (space.squares[j] + LOST_SQUARES) * LARGEST_NORM**-2
-    return np.sqrt(max(by_norm, (space.peaks[j] + LOST_SQUARES) * LARGEST_CELL**-2))
+def _finest_steps(space: Space, j: int) -> Any:
+    """For a vector of the sweep's columns, the least steps at which nothing can overflow."""
+    peaks = widen(load(space.checks, j))
+    by_norm = (load_beside(space.squares, j, peaks) + LOST_SQUARES) * (1 / NORM_SQUARED)
+    return square_root(maximum(by_norm, (peaks + LOST_SQUARES) * (1 / CELL_SQUARED)))
 
 
 @helper
-def _rescale(sweep: _Sweep, space: Space, steps: np.ndarray) -> bool:
-    """Find the finest safe steps. If a guessed scale missed, set all to match, and say so."""
-    columns, scales = sweep.window[3], space.scales[sweep.column :]
+def _rescale(space: Space, column: int, columns: int) -> bool:
+    """Where a guessed scale is unsafe or wasteful, set it from the sweep's sums, and say so."""
     missed = False
-    for j in range(columns):
-        steps[j] = _least_step(space, j)
-        fill = steps[j] * scales[j]
-        missed |= (fill < LEAST_FILL) | (fill > 1)
-    if missed:
-        for j in range(columns):
-            scales[j] = 1 / steps[j]
+    for j in range(0, columns, width(space.scales)):
+        steps = _finest_steps(space, j)
+        if not is_within(
+            steps * widen(load(space.scales, column + j)), columns - j, LEAST_FILL, 1.0
+        ):
+            store(space.scales, column + j, narrow(inverse(steps)))
+            missed = True
     return missed
 
 
 @helper
-def _record(sweep: _Sweep, space: Space, steps: np.ndarray) -> None:
-    """Trade the finest steps for those used, keeping them as the next block's guess."""
-    (_, rows, _, columns), scales = sweep.window, space.scales[sweep.column :]
-    bias, grain = space.totals[BIAS, sweep.column :], space.totals[GRAIN, sweep.column :]
-    for j in range(columns):
-        used = 1 / np.float64(scales[j])
-        scales[j], steps[j] = AIMED_FILL / steps[j], used
-        variance = used * used / 4  # the most that dithered rounding can have
-        bias[j] += rows * variance
-        grain[j] = max(grain[j], variance)
+def _record(space: Space, sweep: tuple[int, ...], steps: np.ndarray, at: int) -> None:
+    """Add up the sweep's sums. With dither, also note its steps, and guess the next block's."""
+    (rows, column, columns), totals, padded = sweep, space.totals, len(space.scales)
+    for j in range(0, columns, width(space.scales)):
+        checks, place = widen(load(space.checks, j)), column + j
+        squares = load_beside(space.squares, j, checks)
+        if space.dithered:
+            used = inverse(widen(load(space.scales, place)))
+            store(steps, at + j, used)
+            store(space.scales, place, narrow(inverse(_finest_steps(space, j)) * AIMED_FILL))
+            variance = used * used * 0.25  # the most that dithered rounding can have
+            add_to(totals, BIAS * padded + place, variance * rows)
+            grain = load_beside(totals, GRAIN * padded + place, variance)
+            store(totals, GRAIN * padded + place, maximum(grain, variance))
+        if space.whole:
+            add_to(totals, BIAS * padded + place, checks)
+            if not is_within(squares, columns - j, 0.0, CELL_SQUARED):
+                squares = squares + math.inf
+        add_to(totals, SUMS * padded + place, load_beside(space.sums, j, checks))
+        add_to(totals, SQUARES * padded + place, squares)
 
 
 @kernel
@@ -221,9 +243,11 @@ def pack(
     piece: Piece, corner: tuple[int, int], rows: tuple[int, int], space: Space, packed: Packed
 ) -> None:
     """Measure a range of rows of the piece at `corner` of B, and pack it."""
-    height, padded = block_rows(space), len(space.scales)
+    height, padded = space.height, len(space.scales)
     breadth = BREADTH if piece.row_major else width(space.turned)
+    block = -1
     for top in range(rows[0], rows[1], height):
+        block += 1
         for left in range(0, piece.columns, breadth):
             window = window_at(piece, top, min(height, rows[1] - top), left, breadth)
             if piece.row_major:
@@ -233,15 +257,10 @@ def pack(
                 _turn(piece, window, space.turned)
                 values, start, stride, ahead = space.turned, 0, breadth, 0
             column = corner[1] + left
-            panel = ((top - rows[0]) // height * padded + column) * DEPTH
-            sweep = _Sweep(values, start, stride, ahead, window, column, panel)
+            place = block * padded + column
+            sweep = _Sweep(values, start, stride, ahead, window, column, place * DEPTH)
             seed = (corner[0] + top) * padded + column
             _sweep(piece, sweep, seed, space, packed.panels)
-            if len(space.noise):
-                steps = packed.steps[panel // DEPTH :]
-                if _rescale(sweep, space, steps):
-                    _sweep(piece, sweep, seed, space, packed.panels)
-                _record(sweep, space, steps)
-            for j in range(window[3]):
-                space.totals[SUMS, column + j] += space.sums[j]
-                space.totals[SQUARES, column + j] += space.squares[j]
+            if space.dithered and _rescale(space, column, window[3]):
+                _sweep(piece, sweep, seed, space, packed.panels)
+            _record(space, (window[1], column, window[3]), packed.steps, place)

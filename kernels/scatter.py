@@ -7,7 +7,7 @@ the zeros of their padding into the next row.
 import numpy as np
 from gpupca.kernels.centre import Piece, is_solid
 from gpupca.kernels.jit import kernel
-from gpupca.kernels.panels import DEPTH, Packed, Space, block_rows, pack
+from gpupca.kernels.panels import DEPTH, Packed, Space, pack
 from gpupca.kernels.simd import add_to, address_of, load, load_beside, prefetch, widen, width
 from gpupca.kernels.target import CACHE_LINE
 from gpupca.kernels.tiles import multiply_panels, multiply_triangle
@@ -28,7 +28,7 @@ def multiply(
 
     `coming` is the address of memory to prefetch meanwhile, and the bytes of it for each square.
     """
-    lanes, height, padded = width(space.tile), block_rows(space), len(space.scales)
+    lanes, height, padded = width(space.tile), space.height, len(space.scales)
     (rows, d), tile, panels, steps = shape, space.tile, packed.panels, packed.steps
     for first in range(strip[0], strip[1], GROUP * lanes):
         last = min(first + GROUP * lanes, strip[1])
@@ -42,9 +42,9 @@ def multiply(
                             prefetch(matrix, (row + i) * d + column + j)
                     places = (block + row) * DEPTH, (block + column) * DEPTH
                     if row == column:
-                        multiply_triangle(tile, panels, places, depth, coming)
+                        multiply_triangle(space, panels, places, depth, coming)
                     else:
-                        multiply_panels(tile, panels, places, depth, coming)
+                        multiply_panels(space, panels, places, depth, coming)
                     coming = coming[0] + coming[1], coming[1]
                     across = load_beside(steps, block + column, load(tile, 0))
                     for i in range(lanes):
@@ -54,16 +54,22 @@ def multiply(
 
 @kernel
 def scatter_rows(
-    piece: Piece, first_row: int, space: Space, packed: Packed, matrix: np.ndarray
+    piece: Piece, corner: tuple[int, int], space: Space, packed: Packed, matrix: np.ndarray
 ) -> None:
-    """Add a whole piece to the matrix, one block at a time."""
-    height, d = block_rows(space), piece.columns
+    """Add the piece at `corner` of B to the matrix, one block at a time.
+
+    Given an empty matrix, it packs all the blocks for `multiply`, which spares compiling `pack`.
+    """
+    if len(matrix) == 0:
+        pack(piece, corner, (0, piece.rows), space, packed)
+        return
+    height, d = space.height, piece.columns
     panels = len(space.scales) // width(space.tile)
     block_bytes = height * d * piece.values.itemsize if is_solid(piece) else 0
     each = 2 * block_bytes // (panels * (panels + 1))
     for top in range(0, piece.rows, height):
         bottom = min(top + height, piece.rows)
-        pack(piece, (first_row, 0), (top, bottom), space, packed)
+        pack(piece, corner, (top, bottom), space, packed)
         coming = address_of(piece.values, bottom * d), each
         multiply((bottom - top, d), (0, d), coming, space, packed, matrix)
 

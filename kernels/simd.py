@@ -25,15 +25,13 @@ def load(code: Any, array: Any, at: Any) -> Any:
     return code.read(code.at(array.start, at), array.lanes)
 
 
-@instruction
-def load_first(code: Any, array: Any, at: Any, count: Any, like: Any) -> Any:
-    """`count` values and then zeros, widened to a vector of the array `like`."""
-    raw = code.vector(array.start.type.pointee, like.lanes)
-    name = f"llvm.masked.load.v{raw.count}{raw.element.intrinsic_name}.p0"
-    address = code.bitcast(code.at(array.start, at), raw.as_pointer())
-    mask = code.first_lanes(count, raw.count)
-    values = code.call_llvm(name, raw, address, code.i32(1), mask, raw(None))
-    return code.convert(values, like.start.type.pointee, array.dtype.kind == "i")
+def read_first(code: Any, array: Any, at: Any, count: Any, lanes: int) -> Any:
+    """`count` values and then zeros."""
+    vector = code.vector(array.start.type.pointee, lanes)
+    name = f"llvm.masked.load.v{lanes}{vector.element.intrinsic_name}.p0"
+    address = code.bitcast(code.at(array.start, at), vector.as_pointer())
+    mask = code.first_lanes(count, lanes)
+    return code.call_llvm(name, vector, address, code.i32(1), mask, vector(None))
 
 
 @instruction
@@ -66,11 +64,43 @@ def widen(code: Any, vector: Any) -> Any:
 
 
 @instruction
+def narrow(code: Any, vector: Any) -> Any:
+    return code.fptrunc(vector, code.vector(code.f32, vector.type.count))
+
+
+@instruction
+def inverse(code: Any, vector: Any) -> Any:
+    return code.fdiv(vector.type(1.0), vector)
+
+
+@instruction
+def square_root(code: Any, vector: Any) -> Any:
+    name = f"llvm.sqrt.v{vector.type.count}{vector.type.element.intrinsic_name}"
+    return code.call_llvm(name, vector.type, vector)
+
+
+@instruction
+def unless_nan(code: Any, vector: Any, other: Any) -> Any:
+    """`other`, with zeros where `vector` has NaN."""
+    return code.select(code.fcmp_ordered("ord", vector, vector), other, other.type(None))
+
+
+def _none_set(code: Any, mask: Any) -> Any:
+    return code.not_(code.call_llvm(f"llvm.vector.reduce.or.v{mask.type.count}i1", code.i1, mask))
+
+
+@instruction
 def is_zero(code: Any, vector: Any) -> Any:
-    lanes = code.fcmp_ordered("==", vector, vector.type(None))
-    return code.call_llvm(
-        f"llvm.vector.reduce.and.v{vector.type.count}i1", lanes.type.element, lanes
-    )
+    return _none_set(code, code.fcmp_unordered("!=", vector, vector.type(None)))
+
+
+@instruction
+def is_within(code: Any, vector: Any, count: Any, least: Any, most: Any) -> Any:
+    """Whether none of the first `count` lanes lies beyond these bounds, as a NaN does not."""
+    lanes = vector.type.count
+    below = code.fcmp_ordered("<", vector, code.splat(least, lanes))
+    above = code.fcmp_ordered(">", vector, code.splat(most, lanes))
+    return _none_set(code, code.and_(code.or_(below, above), code.first_lanes(count, lanes)))
 
 
 @instruction

@@ -18,6 +18,8 @@ _PRESENT = {name[1:] for name in FEATURES.split(",") if name.startswith("+")}
 REGISTER_BYTES = 64 if "avx512bw" in _PRESENT else 32 if "avx2" in _PRESENT else 16
 VECTOR_BYTES = 2 * REGISTER_BYTES
 CACHE_LINE = 64
+# Whether one instruction sums four products of bytes in each lane of a register.
+HAS_VNNI = ("avx512vnni" if REGISTER_BYTES == 64 else "avxvnni") in _PRESENT
 
 
 def new_machine() -> llvm.TargetMachine:

@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
+from gpupca.kernels.centre import as_floats
 from gpupca.kernels.jit import instruction
 from gpupca.kernels.target import REGISTER_BYTES
 
@@ -11,10 +12,12 @@ STRIP = 12 if REGISTER_BYTES == 64 else 6
 Strips = list[tuple[range, int]]
 
 
-def _multiply_add(code: Any, total: Any, left: Any, right: Any) -> Any:
-    if total.type.element != code.i32:
-        return code.multiply_add(left, right, total)
-    # Each int32 holds two int16. LLVM turns this pattern into pmaddwd, or vpdpwssd with VNNI.
+def _add_floats(code: Any, total: Any, left: Any, right: Any) -> Any:
+    return code.multiply_add(left, right, total)
+
+
+def _add_pairs(code: Any, total: Any, left: Any, right: Any) -> Any:
+    """Each int32 holds two int16. LLVM turns this pattern into pmaddwd, or vpdpwssd with VNNI."""
     count = 2 * total.type.count
     halves, whole = code.vector(code.i16, count), code.vector(code.i32, count)
     terms = code.mul(*(code.sext(code.bitcast(one, halves), whole) for one in (left, right)))
@@ -22,8 +25,14 @@ def _multiply_add(code: Any, total: Any, left: Any, right: Any) -> Any:
     return code.add(total, code.add(even, odd))
 
 
+def _add_quads(code: Any, total: Any, left: Any, right: Any) -> Any:
+    """Each int32 holds four int8. VNNI wants one side unsigned, so the right one gains 128."""
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}"
+    return code.call_llvm(name, total.type, total, code.xor(right, right.type(-0x7F7F7F80)), left)
+
+
 def _emit_strips(
-    code: Any, strips: Strips, operands: Any, walk: Any, coming: Any, add: Any = None
+    code: Any, step: Any, strips: Strips, operands: Any, walk: Any, coming: Any, add: Any = None
 ) -> None:
     """tile[i] = Σ left[i·row step + t·depth step] · right[t], over the vectors t of `right`.
 
@@ -53,10 +62,10 @@ def _emit_strips(
                 cell = code.splat(code.load(code.at(cells, code.times(row_step, i))), half)
                 for j, values in halves.items():
                     total = totals[i, j]
-                    code.store(_multiply_add(code, code.load(total), cell, values), total)
+                    code.store(step(code, code.load(total), cell, values), total)
         places = {code.at(tile, i * lanes + j): total for (i, j), total in totals.items()}
         if add is not None:
-            with code.if_then(add):
+            with code.if_then(code.i1(add) if isinstance(add, bool) else add):
                 for place, total in places.items():
                     code.store(code.fadd(code.load(total), code.read(place, half)), total)
         for place, total in places.items():
@@ -72,13 +81,15 @@ def _even_strips(first: int, last: int, registers: int) -> Strips:
 
 
 def _panel_product(triangle: bool) -> instruction:
-    def multiply(code: Any, tile: Any, panels: Any, places: Any, depth: Any, coming: Any) -> None:
+    def multiply(code: Any, space: Any, panels: Any, places: Any, depth: Any, coming: Any) -> None:
+        tile = space.tile
+        step = _add_floats if tile.dtype.kind == "f" else _add_quads if space.quads else _add_pairs
         lanes = tile.lanes
         strips = _even_strips(0, lanes, 2)
         if triangle:
             strips = _even_strips(0, lanes // 2, 1) + _even_strips(lanes // 2, lanes, 2)
         operands = (tile, 0), (panels, places[0]), (panels, places[1])
-        _emit_strips(code, strips, operands, (code.i64(1), code.i64(lanes), depth), coming)
+        _emit_strips(code, step, strips, operands, (code.i64(1), code.i64(lanes), depth), coming)
 
     return instruction(multiply)
 
@@ -86,13 +97,14 @@ def _panel_product(triangle: bool) -> instruction:
 def _strip_product(registers: int) -> instruction:
     def multiply(code: Any, arrays: Any, places: Any, walk: Any, add: Any, coming: Any) -> None:
         operands = list(zip(arrays, places, strict=True))
-        _emit_strips(code, _even_strips(0, 2 * STRIP, registers), operands, walk, coming, add)
+        strips = _even_strips(0, 2 * STRIP, registers)
+        _emit_strips(code, _add_floats, strips, operands, walk, coming, add)
 
     return instruction(multiply)
 
 
-# The square leftᵀ·right of the two panels at `places`, `depth` vectors long; or all but its upper
-# right quarter.
+# The square leftᵀ·right of the two panels at `places`, `depth` vectors long, in the space's
+# tile; or all but its upper right quarter.
 multiply_panels, multiply_triangle = _panel_product(False), _panel_product(True)
 # 2·STRIP rows of a strided matrix times a panel, or its first half, set in or added to a tile.
 # `arrays` and `places` give the tile, the matrix and the panel; `walk` is (row step, depth step,
@@ -101,15 +113,16 @@ multiply_rows, multiply_rows_by_half = _strip_product(2), _strip_product(1)
 
 
 @instruction
-def transpose(code: Any, target: Any, at: Any, source: Any, source_at: Any, stride: Any) -> None:
-    """Write the transpose of a square whose rows lie `stride` apart as consecutive vectors."""
-    lanes = target.lanes
+def transpose(code: Any, target: Any, at: Any, piece: Any, source_at: Any) -> None:
+    """Write the transpose of a square of the piece's raw values as consecutive vectors."""
+    lanes, source, stride = target.lanes, piece.values, piece.stride
     half = lanes // 2
     with code.loop(code.i64(4)) as quarter:
         row = code.times(code.and_(quarter, code.i64(1)), half)
         column = code.times(code.lshr(quarter, code.i64(1)), half)
         corner = code.at(source.start, code.add(code.add(source_at, column), code.mul(row, stride)))
         lines = [code.read(code.at(corner, code.times(stride, i)), half) for i in range(half)]
+        lines = [as_floats(code, piece, source, line, target) for line in lines]
         # Swap the off-diagonal blocks of each size in turn.
         for size in (1 << power for power in range(half.bit_length() - 1)):
             upper = [half + j - size if j & size else j for j in range(half)]
@@ -120,12 +133,3 @@ def transpose(code: Any, target: Any, at: Any, source: Any, source_at: Any, stri
         corner = code.at(target.start, code.add(code.add(at, row), code.times(column, lanes)))
         for i, line in enumerate(lines):
             code.write(code.at(corner, i * lanes), line)
-
-
-def round_pairs(code: Any, first: Any, second: Any) -> Any:
-    """Two float32 vectors rounded to int16, side by side in the lanes of one int32 vector."""
-    whole = code.vector(code.i32, first.type.count)
-    # Adding 1.5·2²³ leaves the nearest integer in the low bits, and is defined for NaN too.
-    magic = first.type(1.5 * 2**23)
-    low, high = (code.bitcast(code.fadd(vector, magic), whole) for vector in (first, second))
-    return code.or_(code.and_(low, whole(0xFFFF)), code.shl(high, whole(16)))

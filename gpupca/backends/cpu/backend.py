@@ -135,9 +135,17 @@ class CpuBackend(Backend):
         with self._walk(data) as walk:
             return passes.column_sums(walk)
 
-    def scatter(self, data: Centred, arithmetic: str) -> Scatter:
-        """Where the kernels of "int16" or "sparse" do not apply, BLAS does better than asked."""
-        dtype = FLOAT32 if arithmetic in ("int16", "float32") else FLOAT64
+    def observed_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
+        if not is_large(data) or data.source.stored is not None:
+            return super().observed_sums(data)
+        with self._walk(data) as walk:
+            return compiled().panel.observed_sums(walk)
+
+    def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
+        """Where the kernels of an arithmetic do not apply, BLAS does better than asked."""
+        if arithmetic == "int8" and not choices.stays_whole(data):
+            arithmetic = "float64"
+        dtype = FLOAT32 if arithmetic in ("int16", "grid", "float32") else FLOAT64
         if data.shape[0] * data.shape[1] ** 2 < UNTHREADED_WORK:
             with np.errstate(all="ignore"):
                 return block_passes.scatter(Walk(data, 1, False, self.threads != 1), dtype)
@@ -147,9 +155,9 @@ class CpuBackend(Backend):
         if choices.suits_narrow_scatter(data, dtype):
             with self._walk(data) as walk:
                 return compiled().narrow.scatter(walk)
-        if choices.suits_panels(data, dtype):
+        if choices.suits_panels(data, dtype, asked=arithmetic in machine.INTEGER_RATES):
             with self._walk(data) as walk:
-                return compiled().panel.scatter(walk, dtype, integer=arithmetic == "int16")
+                return compiled().panel.scatter(walk, arithmetic.replace("sparse", "float64"), seed)
         # Each thread holds a product and a sum. If they are too large, BLAS's threads share one.
         d = data.shape[1]
         with self._walk(data, cell_work=d // 2, thread_bytes=16 * d * d) as walk:
@@ -174,7 +182,7 @@ class CpuBackend(Backend):
     def normal_product(self, data: Centred, vectors: Array, *, implicit: bool = False) -> Array:
         if implicit and data.source.stored is not None:
             data = data.for_products()
-            if choices.lies_across(data, vectors):
+            if choices.lies_across(data, vectors) and not choices.stays_turned(data):
                 scores, out = np.empty((data.shape[0], vectors.shape[1])), np.empty(vectors.shape)
                 self._project_stored(data, vectors, scores)
                 self._project_stored(data.T, scores, out)

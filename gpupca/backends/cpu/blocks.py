@@ -34,14 +34,12 @@ def copy_into(space: np.ndarray, piece: Chunk) -> np.ndarray:
     if isinstance(piece, np.ndarray):
         np.copyto(block, piece, casting="unsafe")
         return block
-    return _retyped(piece, space.dtype).toarray(out=block)
+    return _with_values(piece, piece.data.astype(space.dtype, copy=False)).toarray(out=block)
 
 
-def _retyped(piece: Chunk, dtype: np.dtype) -> Chunk:
+def _with_values(piece: Chunk, values: np.ndarray) -> Chunk:
     """SciPy's `astype` would also copy and check the indices."""
-    if piece.dtype == dtype:
-        return piece
-    return csr_view(piece.data.astype(dtype), piece.indices, piece.indptr, piece.shape[1])
+    return csr_view(values, piece.indices, piece.indptr, piece.shape[1])
 
 
 def rows_of(chunk: Chunk, rows: slice) -> Chunk:
@@ -82,6 +80,7 @@ class Centring:
         self.dtype = np.promote_types(working_dtype(data.source.dtype), dtype)
         self.high, self.low = data.shifts(self.dtype)
         self.factor = None if data.factor is None else data.factor.astype(self.dtype)
+        self.gaps = data.gaps(self.dtype)
 
     @cached_property
     def fused(self) -> tuple[np.ndarray, np.ndarray]:
@@ -120,24 +119,41 @@ class BlockMaker:
     def block(self, piece: Chunk, rows: slice) -> np.ndarray:
         """These rows of B, laid out like `piece`."""
         centring, data = self.centring, self.centring.data
-        space = self.space.take(piece.shape[0] * piece.shape[1])
+        space, code = self.space.take(piece.shape[0] * piece.shape[1]), data.source.missing_code
         if isinstance(piece, np.ndarray) and piece.dtype == centring.dtype and centring.steps:
             block = _shaped_like(piece, space)
         else:
             piece = block = copy_into(space, piece)
+            if code is not None:
+                block[block == code] = np.nan
         source, target = (piece.T, block.T) if data.transposed else (piece, block)
         samples, features = (slice(None), rows) if data.transposed else (rows, slice(None))
+        missing = None if centring.gaps is None else np.isnan(source)
         for step in centring.steps:
             step.apply(source, target, features)
             source = target
+        if centring.gaps is not None:
+            np.copyto(target, centring.gaps[features], where=missing)
         if data.root_weights is not None:
             target *= data.root_weights[samples, None].astype(centring.dtype)
         return block
 
 
+def stored_values(data: Centred, chunk: Chunk, rows: slice, start: int) -> np.ndarray:
+    """Of some rows of a sparse chunk that begins at row `start` of B, with NaN filled in."""
+    first, fill = chunk.indptr[rows.start], data.source.fill
+    values = chunk.data[first : chunk.indptr[rows.stop]]
+    if fill is not None and (gaps := first + np.flatnonzero(np.isnan(values))).size:
+        lines = start + chunk.indptr.searchsorted(gaps, "right") - 1
+        values = values.astype(FLOAT64)
+        values[gaps - first] = fill[lines if data.transposed else chunk.indices[gaps]]
+    return values
+
+
 def sparse_block(data: Centred, piece: Chunk, rows: slice) -> SparseBlock:
     """These rows of B as an operator on the stored values."""
-    values = _retyped(piece, FLOAT64)
+    cells = stored_values(data, piece, slice(0, piece.shape[0]), rows.start)
+    values = _with_values(piece, cells.astype(FLOAT64, copy=False))
     high, low = data.shifts(FLOAT64)
     shift, factor, weights = high + low, data.factor, data.root_weights
     if data.transposed:

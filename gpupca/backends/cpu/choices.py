@@ -9,6 +9,7 @@ from gpupca.backends.cpu import machine
 from gpupca.backends.cpu.walk import BUDGET_BYTES
 from gpupca.sources.base import working_dtype
 from gpupca.sources.centred import Centred
+from gpupca.sources.sparse import chunk_values
 
 # With more vectors than this, BLAS repays its packing and matches the fused kernels.
 FUSED_VECTORS = 1024
@@ -30,10 +31,22 @@ def is_large(data: Centred) -> bool:
     return n * d >= machine.COMPILED_CELLS
 
 
-def suits_panels(data: Centred, dtype: np.dtype) -> bool:
-    """The kernels widen values as they read them, but never narrow them."""
+def stays_whole(data: Centred) -> bool:
+    """Whether the cells of B are small whole numbers, whose products the kernels sum exactly."""
+    source, origin = data.source, data.origin
+    steps = data.offset, data.factor, data.root_weights, source.fill
+    small = source.dtype.kind in "biu" and source.dtype.itemsize == 1
+    plain = origin is None or np.array_equal(origin, origin.round().clip(-255, 255))
+    return small and plain and all(step is None for step in steps)
+
+
+def suits_panels(data: Centred, dtype: np.dtype, asked: bool = False) -> bool:
+    """The kernels widen values as they read them, but never narrow them.
+
+    A caller that has `asked` for their arithmetic may be bringing one small batch of many.
+    """
     fits = working_dtype(data.source.dtype).itemsize <= dtype.itemsize
-    return machine.IS_X86 and fits and is_large(data)
+    return machine.IS_X86 and fits and (asked or is_large(data))
 
 
 def suits_fused_product(data: Centred, vectors: np.ndarray) -> bool:
@@ -59,3 +72,8 @@ def lies_across(data: Centred, vectors: np.ndarray) -> bool:
     """Whether to read sparse B by its columns, as stored, which holds all of B·vectors at once."""
     held = 8 * data.shape[0] * (2 * vectors.shape[1] + 12)
     return data.source.by_columns != data.transposed and held <= HELD_BYTES
+
+
+def stays_turned(data: Centred) -> bool:
+    """Whether the sparse source keeps B's rows once it has gathered them, as one chunk."""
+    return not data.source.may_wait and max(data.source.stored, *data.shape) <= chunk_values()

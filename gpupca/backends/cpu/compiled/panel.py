@@ -1,25 +1,30 @@
 """The scatter and the column sums of dense blocks, on the panel kernels."""
 
 import math
+from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import pairwise
 from operator import iadd
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT32, FLOAT64, Rounding, Scatter, add, float_rounding
+from gpupca.backends.base import FLOAT32, FLOAT64, Scatter, add
 from gpupca.backends.cpu.blocks import Buffer, Centring, copy_into, rows_of
 from gpupca.backends.cpu.compiled.pieces import CONVERSION_CELLS, Reader, is_readable
 from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
+from gpupca.backends.rounding import Rounding, float_rounding
 from gpupca.kernels import panels
+from gpupca.kernels.centre import Piece
 from gpupca.kernels.panels import BIAS, BREADTH, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, UNIT
 from gpupca.kernels.scatter import mirror, multiply, scatter_rows
-from gpupca.kernels.target import VECTOR_BYTES
+from gpupca.kernels.target import HAS_VNNI, VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype
 
 # Up to this order each thread sums a matrix of its own. Above it they share one, and the panels.
 PRIVATE_ORDER = 1024
+ROWS_IN_LANE = {"int16": 2, "grid": 2, "int8": 2, "quads": 4}
+GRID_RELATIVE = 2e-5  # the part of a grid's error that is charged in proportion to each variance
 SUPERBLOCK_BYTES = 8 << 20
 CHAIN = 256  # the blocks in one running sum: on repeated rows, its roundings all lean one way
 
@@ -31,17 +36,21 @@ def _noise() -> np.ndarray:
     return np.resize(grid, NOISE_PERIOD + UNIT * VECTOR_BYTES // 4).astype(FLOAT32)
 
 
-class _Layout:
+class Layout:
     """The sizes of the panels of one pass."""
 
-    def __init__(self, walk: Walk, floats: np.dtype, integer: bool = False) -> None:
-        self.floats, self.integer = floats, integer
-        self.cells = np.dtype(np.int32) if self.integer else self.floats
+    def __init__(self, walk: Walk, form: str) -> None:
+        """`form` is an arithmetic, "quads" for int8 four to a lane, or "counts" for no panels."""
+        self.form, self.floats = form, FLOAT64 if form in ("float64", "counts") else FLOAT32
+        rows_in_lane = ROWS_IN_LANE.get(form, 1)
+        self.cells = np.dtype(np.int32) if rows_in_lane > 1 else self.floats
         self.centring = Centring(walk.data, self.floats)
+        if form == "counts":
+            self.centring.gaps = None
         self.raw = working_dtype(walk.data.source.dtype)
         self.order = walk.data.shape[1]
         self.width = VECTOR_BYTES // self.floats.itemsize
-        self.height = 2 * DEPTH if self.integer else DEPTH
+        self.height = rows_in_lane * DEPTH
         self.padded = -(-self.order // self.width) * self.width
 
     def space(self, beside: panels.Space | None = None) -> panels.Space:
@@ -51,24 +60,29 @@ class _Layout:
             scales=beside.scales if beside else aligned_zeros(self.padded, self.floats),
             sums=aligned_zeros(BREADTH, FLOAT64),
             squares=aligned_zeros(BREADTH, FLOAT64),
-            peaks=aligned_zeros(BREADTH, self.floats),
+            checks=aligned_zeros(BREADTH, self.floats),
             turned=aligned_zeros(self.height * VECTOR_BYTES // self.raw.itemsize, self.raw),
             tile=aligned_zeros(self.width**2, self.cells),
-            noise=_noise() if self.integer else np.empty(0, FLOAT32),
+            noise=_noise() if self.form == "int16" else np.empty(0, FLOAT32),
+            height=self.height,
+            dithered=self.form == "int16",
+            whole=self.form in ("grid", "int8", "quads"),
+            quads=self.form == "quads",
+            counts=self.form == "counts",
         )
 
     def _totals(self) -> np.ndarray:
         return aligned_zeros(4 * self.padded, FLOAT64).reshape(4, -1)
 
     def packed(self, blocks: int) -> panels.Packed:
-        columns = blocks * self.padded
-        return panels.Packed(aligned_zeros(columns * DEPTH, self.cells), np.ones(columns))
+        steps = np.tile(1.0 * (np.arange(self.padded) < self.order), blocks)
+        return panels.Packed(aligned_zeros(len(steps) * DEPTH, self.cells), steps)
 
 
 class _Sum:
     """The flat `matrix` that kernels add to. In float64 it is emptied before its chain is long."""
 
-    def __init__(self, layout: _Layout) -> None:
+    def __init__(self, layout: Layout) -> None:
         size = (layout.padded + 1) * layout.order + layout.width
         self.matrix, self.settled, self.rows = aligned_zeros(size, FLOAT64), None, 0
         self.most_rows = CHAIN * layout.height if layout.floats == FLOAT64 else math.inf
@@ -84,11 +98,20 @@ class _Sum:
         return self.matrix if self.settled is None else add(self.settled, self.matrix)
 
 
+def _pack(
+    piece: Piece, corner: tuple[int, int], space: panels.Space, packed: panels.Packed
+) -> None:
+    if packed.panels is None:
+        panels.pack(piece, corner, (0, piece.rows), space, packed)
+    else:
+        scatter_rows(piece, corner, space, packed, np.empty(0))
+
+
 class _ByColumns:
     """Packs whole chunks, each thread taking its own columns."""
 
-    def __init__(self, layout: _Layout, threads: int) -> None:
-        first = layout.space()
+    def __init__(self, layout: Layout, threads: int, seed: int = 0) -> None:
+        first, self.seed = layout.space(), seed
         self.layout, self.totals = layout, first.totals
         self.readers = [Reader(layout.centring) for _ in range(threads)]
         self.spaces = [first, *(layout.space(first) for _ in range(1, threads))]
@@ -104,7 +127,8 @@ class _ByColumns:
             mine = share(layout.order, thread, threads, layout.width)
             for columns in [mine] if is_readable(chunk) else cut(mine, step):
                 piece = self.readers[thread].piece(chunk[:, columns], start, columns.start)
-                panels.pack(piece, (start, columns.start), (0, rows), self.spaces[thread], packed)
+                corner = self.seed + start, columns.start
+                _pack(piece, corner, self.spaces[thread], packed)
 
         on_threads(work, threads)
 
@@ -120,14 +144,18 @@ class _ByColumns:
         return dense.reshape(rows, d)
 
 
-def _combined(layout: _Layout, spaces: list[panels.Space]) -> np.ndarray:
+def _combined(layout: Layout, spaces: list[panels.Space]) -> np.ndarray:
     totals = np.sum([space.totals for space in spaces], axis=0)
     totals[GRAIN] = np.max([space.totals[GRAIN] for space in spaces], axis=0)
     return totals[:, : layout.order]
 
 
-def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
-    layout = _Layout(walk, FLOAT64)
+def observed_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
+    return column_sums(walk, "counts")[::-1]
+
+
+def column_sums(walk: Walk, form: str = "float64") -> tuple[np.ndarray, np.ndarray]:
+    layout = Layout(walk, form)
     nowhere = panels.Packed(None, np.empty(0))
     if layout.order > PRIVATE_ORDER:
         packer = _ByColumns(layout, walk.threads)
@@ -142,14 +170,14 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
 
     def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
         for rows, piece in readers[thread].pieces(chunk, start, mine, layout.height):
-            panels.pack(piece, (rows.start, 0), (0, piece.rows), spaces[thread], nowhere)
+            _pack(piece, (rows.start, 0), spaces[thread], nowhere)
 
     list(walk.split(work, walk.threads, walk.turn_rows(0, layout.height), layout.height))
     totals = _combined(layout, spaces)
     return totals[SUMS], totals[SQUARES]
 
 
-def _scatter_by_rows(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
+def _scatter_by_rows(walk: Walk, layout: Layout, seed: int) -> tuple[np.ndarray, np.ndarray]:
     readers = [Reader(layout.centring) for _ in range(walk.threads)]
     spaces = [layout.space() for _ in readers]
     blocks, sums = [layout.packed(1) for _ in readers], [_Sum(layout) for _ in readers]
@@ -158,7 +186,7 @@ def _scatter_by_rows(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarra
         for part in cut(mine, CHAIN * layout.height):
             for rows, piece in readers[thread].pieces(chunk, start, part, layout.height):
                 matrix = sums[thread].make_room(piece.rows)
-                scatter_rows(piece, rows.start, spaces[thread], blocks[thread], matrix)
+                scatter_rows(piece, (seed + rows.start, 0), spaces[thread], blocks[thread], matrix)
 
     list(
         walk.split(
@@ -168,9 +196,13 @@ def _scatter_by_rows(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarra
     return reduce(iadd, map(_Sum.total, sums)), _combined(layout, spaces)
 
 
-def _scatter_by_strips(walk: Walk, layout: _Layout) -> tuple[np.ndarray, np.ndarray]:
+def scatter_by_strips(walk: Walk, layout: Layout, seed: int) -> tuple[np.ndarray, np.ndarray]:
     blocks = max(1, SUPERBLOCK_BYTES // (layout.padded * DEPTH * layout.cells.itemsize))
-    packer, packed, running = _ByColumns(layout, walk.threads), layout.packed(blocks), _Sum(layout)
+    packer, packed, running = (
+        _ByColumns(layout, walk.threads, seed),
+        layout.packed(blocks),
+        _Sum(layout),
+    )
     strips = _strips(layout.order, walk.threads, layout.width)
 
     def work(shape: tuple[int, int], matrix: np.ndarray, thread: int) -> None:
@@ -195,17 +227,56 @@ def symmetrise(matrix: np.ndarray, threads: int) -> None:
     on_threads(lambda thread: mirror(matrix, *strips[thread]), len(strips))
 
 
-def scatter(walk: Walk, dtype: np.dtype, integer: bool) -> Scatter:
-    layout = _Layout(walk, dtype, integer)
-    n, d = walk.data.shape
+def _lower_triangle(walk: Walk, form: str, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """And the totals of the columns."""
+    layout, d = Layout(walk, form), walk.data.shape[1]
     private = d <= PRIVATE_ORDER and walk.threads * 8 * d * d <= BUDGET_BYTES
-    flat, totals = (_scatter_by_rows if private else _scatter_by_strips)(walk, layout)
-    matrix, squares = flat[: d * d].reshape(d, d), totals[SQUARES]
+    flat, totals = (_scatter_by_rows if private else scatter_by_strips)(walk, layout, seed)
+    return flat[: d * d].reshape(d, d), totals
+
+
+def _by_quads(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
+    """The scatter about the middle of the type's range, moved to the origin. All of it is exact."""
+    data, (n, d) = walk.data, walk.data.shape
+    middle = 128.0 * (data.source.dtype == np.uint8)
+    signed = replace(data, origin=np.full(data.source.shape[1], middle))
+    matrix, totals = _lower_triangle(replace(walk, data=signed), "quads")
+    sums, shift = (
+        totals[SUMS].copy(),
+        np.full(d, middle) - (0 if data.origin is None else data.origin),
+    )
+    totals[SUMS] += n * shift
+    totals[SQUARES] += shift * (sums + totals[SUMS])
+    # The kernel's right factors were 128 too high.
+    for rows in cut(slice(0, d), max(1, CONVERSION_CELLS // 8 // d)):
+        matrix[rows] += np.outer(sums[rows], shift - 128) + np.outer(shift[rows], totals[SUMS])
+    return matrix, totals
+
+
+def scatter(walk: Walk, arithmetic: str, seed: int) -> Scatter:
+    data = walk.data
+    if arithmetic == "int8" and HAS_VNNI and not (data.transposed and data.origin is not None):
+        matrix, totals = _by_quads(walk)
+    else:
+        matrix, totals = _lower_triangle(walk, arithmetic, seed)
     symmetrise(matrix, walk.threads)
-    rounding = float_rounding(squares, n, layout.floats)
-    if layout.integer:
-        # The products and the fold are exact. What remains of the floats' error is the centring's:
-        # a cell is off by at most c = 2·eps of itself, and 2c·√(λ·S) ≤ relative·λ + c²·S/relative.
-        centring = (2 * float(np.finfo(FLOAT32).eps)) ** 2 / rounding.relative * squares
-        rounding = Rounding(rounding.relative, totals[BIAS] + centring, totals[GRAIN])
-    return Scatter(matrix, totals[SUMS], squares, rounding)
+    return Scatter(
+        matrix, totals[SUMS], totals[SQUARES], _rounding(arithmetic, totals, data.shape[0])
+    )
+
+
+def _rounding(arithmetic: str, totals: np.ndarray, rows: int) -> Rounding:
+    """Integer products and their sums are exact, which leaves the errors of the cells.
+
+    If those have the sum of squares E, then λ is off by 2√(λ·E) ≤ relative·λ + E/relative.
+    """
+    squares, eps = totals[SQUARES], float(np.finfo(FLOAT32).eps)
+    if arithmetic == "grid":
+        missed = totals[BIAS] + eps**2 / 4 * squares
+        return Rounding(GRID_RELATIVE, missed / GRID_RELATIVE, np.zeros_like(squares))
+    if arithmetic == "int16":
+        centring = (2 * eps) ** 2 / (32 * eps) * squares
+        return Rounding(32 * eps, totals[BIAS] + centring, totals[GRAIN])
+    if arithmetic == "int8":
+        return float_rounding(squares, rows, FLOAT64, chain=1)
+    return float_rounding(squares, rows, np.dtype(arithmetic))

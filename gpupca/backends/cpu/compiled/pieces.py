@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpupca.backends.base import FLOAT32, FLOAT64
+from gpupca.backends.base import FLOAT32
 from gpupca.backends.cpu.blocks import (
     BlockMaker,
     Buffer,
@@ -22,12 +22,13 @@ from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype
 
 CONVERSION_CELLS = 1 << 19  # converted at a time: enough to hide Python, and still in the cache
+READABLE = frozenset(map(np.dtype, (np.float32, np.float64, np.int8, np.uint8, np.bool_)))
 SPARE_CELLS = VECTOR_BYTES // FLOAT32.itemsize
 
 
 def is_readable(raw: Chunk) -> bool:
     """Whether the kernels can read it where it lies."""
-    if not isinstance(raw, np.ndarray) or raw.dtype not in (FLOAT32, FLOAT64):
+    if not isinstance(raw, np.ndarray) or raw.dtype not in READABLE:
         return False
     line_step, cell_step = raw.strides[::-1] if is_column_major(raw) else raw.strides
     return (
@@ -45,7 +46,8 @@ class Reader(BlockMaker):
         super().__init__(centring)
         self.low, self.factor = centring.fused
         self.ones = np.ones(SPARE_CELLS, centring.dtype)
-        self.converted = Buffer(working_dtype(centring.data.source.dtype))
+        raw = centring.data.source.dtype
+        self.converted = Buffer(raw if raw in READABLE else working_dtype(raw))
 
     def pieces(
         self, chunk: Chunk, start: int, rows: slice, unit: int
@@ -60,6 +62,7 @@ class Reader(BlockMaker):
         if not is_readable(raw):
             raw = copy_into(self.converted.take(raw.shape[0] * raw.shape[1]), raw)
         centring, data, row_major = self.centring, self.centring.data, not is_column_major(raw)
+        raw = raw.view(np.uint8) if raw.dtype == np.bool_ else raw
         lines = raw if row_major else raw.T
         stride = lines.strides[0] // raw.itemsize
         length = (len(lines) - 1) * stride + lines.shape[1]
@@ -67,15 +70,20 @@ class Reader(BlockMaker):
         samples, features = spans[::-1] if data.transposed else spans
         weights = self.ones if data.root_weights is None else data.root_weights[samples]
         return Piece(
-            as_strided(lines, (length,), (raw.itemsize,), writeable=False),
+            lines.ravel()
+            if lines.flags.c_contiguous
+            else as_strided(lines, (length,), (raw.itemsize,)),
             stride,
             raw.shape[0],
             raw.shape[1],
             row_major,
-            data.transposed,
+            not data.transposed,
+            row_major != data.transposed,
             centring.high[features],
             self.low[features],
             self.factor[features],
+            None if centring.gaps is None else centring.gaps[features],
+            data.source.missing_code,
             weights.astype(centring.dtype),
             int(data.root_weights is not None),
         )

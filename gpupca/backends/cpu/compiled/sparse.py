@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Rounding, Scatter, float_rounding
+from gpupca.backends.cpu.blocks import stored_values
 from gpupca.backends.cpu.compiled.panel import symmetrise
 from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.results import all_finite, fill
@@ -43,7 +44,8 @@ class _Operator:
 
     def rows(self, chunk: Chunk, start: int, mine: slice) -> csr.Rows:
         first, last = chunk.indptr[mine.start], chunk.indptr[mine.stop]
-        columns, floats = chunk.indices[first:last], working_dtype(chunk.dtype)
+        columns = np.ascontiguousarray(chunk.indices[first:last])
+        values = stored_values(self.data, chunk, mine, start)
         shift, factor = (
             self.ones[: mine.stop - mine.start]
             if one is None
@@ -53,7 +55,7 @@ class _Operator:
         return csr.Rows(
             np.subtract(chunk.indptr[mine.start : mine.stop + 1], first, dtype=np.int64),
             columns.view(f"u{columns.itemsize}"),
-            np.ascontiguousarray(chunk.data[first:last], floats),
+            np.ascontiguousarray(values, working_dtype(values.dtype)),
             shift,
             factor,
         )

@@ -1,35 +1,52 @@
 """Fast PCA on CUDA GPUs and CPUs, accurate by default, with scikit-learn's API."""
 
-from gpupca import plot
-from gpupca.config import show_config
-from gpupca.estimators.incremental import IncrementalPCA
-from gpupca.estimators.kernel_pca import KernelPCA
-from gpupca.estimators.monitor import Monitor
-from gpupca.estimators.pca import PCA
-from gpupca.estimators.pcr import PCR, PCRCV
-from gpupca.estimators.probabilistic_pca import ProbabilisticPCA
-from gpupca.estimators.pruner import CorrelationPruner
-from gpupca.estimators.robust_pca import RobustPCA
-from gpupca.estimators.sparse_pca import SparsePCA
-from gpupca.estimators.trimmed_pca import TrimmedPCA
-from gpupca.storage import load, publish, save
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "PCA",
-    "PCR",
-    "PCRCV",
-    "CorrelationPruner",
-    "IncrementalPCA",
-    "KernelPCA",
-    "Monitor",
-    "ProbabilisticPCA",
-    "RobustPCA",
-    "SparsePCA",
-    "TrimmedPCA",
-    "load",
-    "plot",
-    "save",
-    "show_config",
-]
+# These load on first use: together they would import more than `sklearn.decomposition` does.
+_MODULES = {
+    "precompile": "config",
+    "show_config": "config",
+    "IncrementalPCA": "estimators.incremental",
+    "KernelPCA": "estimators.kernel_pca",
+    "Monitor": "estimators.monitor",
+    "PCR": "estimators.pcr",
+    "PCRCV": "estimators.pcr",
+    "ProbabilisticPCA": "estimators.probabilistic_pca",
+    "CorrelationPruner": "estimators.pruner",
+    "RobustPCA": "estimators.robust_pca",
+    "SparsePCA": "estimators.sparse_pca",
+    "TrimmedPCA": "estimators.trimmed_pca",
+}
+__all__ = ["PCA", "load", "plot", "save"]
+__all__ += sorted(_MODULES)
 
-publish(globals())
+from gpupca.estimators.pca import PCA  # noqa: E402  (it looks for its own name in `__all__`)
+from gpupca.storage import load, save  # noqa: E402
+
+if TYPE_CHECKING:
+    from gpupca import plot as plot
+    from gpupca.config import precompile as precompile
+    from gpupca.config import show_config as show_config
+    from gpupca.estimators.incremental import IncrementalPCA as IncrementalPCA
+    from gpupca.estimators.kernel_pca import KernelPCA as KernelPCA
+    from gpupca.estimators.monitor import Monitor as Monitor
+    from gpupca.estimators.pcr import PCR as PCR
+    from gpupca.estimators.pcr import PCRCV as PCRCV
+    from gpupca.estimators.probabilistic_pca import ProbabilisticPCA as ProbabilisticPCA
+    from gpupca.estimators.pruner import CorrelationPruner as CorrelationPruner
+    from gpupca.estimators.robust_pca import RobustPCA as RobustPCA
+    from gpupca.estimators.sparse_pca import SparsePCA as SparsePCA
+    from gpupca.estimators.trimmed_pca import TrimmedPCA as TrimmedPCA
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "plot":
+            return import_module("gpupca.plot")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'gpupca' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"gpupca.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

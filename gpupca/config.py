@@ -1,4 +1,4 @@
-"""A report of the versions and hardware in use, for bug reports and for checking a set-up."""
+"""Checking a set-up, and preparing one."""
 
 import os
 import platform
@@ -8,13 +8,60 @@ from threadpoolctl import threadpool_info
 
 from gpupca.backends.base import Hardware
 from gpupca.backends.cpu import CpuBackend
+from gpupca.backends.cpu.blas_threads import allowed_threads
+from gpupca.backends.cpu.choices import compiled
 from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
 
 PACKAGES = ("gpupca", "numpy", "scipy", "scikit-learn", "numba")
 
 
+def precompile() -> None:
+    """Compile the CPU kernels now, so that no later fit waits for them.
+
+    This fills the kernel cache for float32 and float64 data, dense and sparse, in every layout.
+    It takes about a minute the first time, and is meant for a Dockerfile. Without it, each kernel
+    compiles when it is first needed.
+
+    The cache is the folder ``$GPUPCA_CACHE_DIR``, or else ``gpupca`` in ``$XDG_CACHE_HOME`` or
+    ``~/.cache``. It serves processors of the kind that filled it.
+
+    Raises
+    ------
+    OSError
+        If the cache's folder cannot be written.
+
+    See Also
+    --------
+    show_config : Print the cache's folder, among other facts.
+
+    Examples
+    --------
+    >>> import gpupca
+    >>> gpupca.precompile()  # doctest: +SKIP
+    """
+    compiled().precompile.compile_all()
+
+
 def show_config() -> None:
-    """Print versions, and each backend's hardware or the reason that it cannot be used."""
+    """Print versions, and each backend's hardware or the reason that it cannot be used.
+
+    Put its output in a bug report.
+
+    See Also
+    --------
+    precompile : Fill the cache of CPU kernels.
+
+    Examples
+    --------
+    >>> import gpupca
+    >>> gpupca.show_config()
+    Software
+    ...
+    CPU backend
+    ...
+    CUDA backend
+    ...
+    """
     sections = {"Software": _software(), "CPU backend": _cpu(), "CUDA backend": _cuda()}
     for title, facts in sections.items():
         print(title)
@@ -54,6 +101,8 @@ def _cpu() -> dict[str, str]:
     ]
     return {
         "processor": f"{platform.machine()}, {os.cpu_count()} logical cores",
+        "threads": str(allowed_threads()),
+        "kernel cache": str(compiled().precompile.cache.folder()),
         "BLAS": ", ".join(libraries) or "not known to threadpoolctl",
         **capacity,
     }

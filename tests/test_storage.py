@@ -41,7 +41,7 @@ def assert_same(got, want):
 
 
 def test_every_estimator_has_a_case():
-    public = {item for item in vars(gpupca).values() if isinstance(item, type)}
+    public = {item for name in gpupca.__all__ if isinstance(item := getattr(gpupca, name), type)}
     assert public == {type(model) for model, _, _ in CASES.values()}
 
 

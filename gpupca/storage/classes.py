@@ -1,5 +1,6 @@
 """The only classes that loading builds. Their names here, and their state, are the file format."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,6 +19,16 @@ def stored(name: str) -> Callable[[Class], Class]:
         return cls
 
     return register
+
+
+def stored_class(name: str) -> Any:
+    """The class stored under this name, or None. Its module may not have been needed yet."""
+    package = sys.modules["gpupca"]
+    for public in package.__all__:
+        if name in CLASSES:
+            break
+        getattr(package, public)
+    return CLASSES.get(name)
 
 
 @stored("UnsavedSplitter")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.storage.classes import CLASSES, NAMES, UnsavedSplitter
+from gpupca.storage.classes import NAMES, UnsavedSplitter, stored_class
 
 FORMAT_VERSION = 2
 # Routing requests describe the pipeline around a model, and are scikit-learn's own objects.
@@ -122,9 +122,9 @@ class Decoder:
                 bits.state = state
                 return np.random.Generator(bits)
             case {"instance": {"class": name, "state": state}}:
-                if name not in CLASSES:
+                if (cls := stored_class(name)) is None:
                     raise ValueError(f"{name!r} is not one of gpupca's classes")
-                return self.fill(object.__new__(CLASSES[name]), self.fields(state))
+                return self.fill(object.__new__(cls), self.fields(state))
             case dict():
                 raise ValueError(f"unknown kind of entry {list(node)}")
         return node

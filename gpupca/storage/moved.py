@@ -1,9 +1,11 @@
 """Pickles of format 1 name the modules in which its classes then lived."""
 
 import sys
+from functools import partial
 from types import ModuleType
+from typing import Any
 
-from gpupca.storage.classes import CLASSES
+from gpupca.storage.classes import stored_class
 
 # The module and the class as pickled, and the class's name in the file format.
 MOVED = {
@@ -22,7 +24,12 @@ MOVED = {
 
 
 def offer_moved_classes() -> None:
-    """Call it once every stored class has been imported."""
     for path, classes in MOVED.items():
         module = sys.modules[path] = ModuleType(path)
-        vars(module).update({old: CLASSES[name] for old, name in classes.items()})
+        vars(module)["__getattr__"] = partial(_moved_class, classes)
+
+
+def _moved_class(classes: dict[str, str], old: str) -> Any:
+    if old not in classes:
+        raise AttributeError(old)
+    return stored_class(classes[old])

@@ -2,12 +2,14 @@
 
 import copyreg
 import inspect
+import sys
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from gpupca.storage.classes import stored
 from gpupca.storage.codec import FORMAT_VERSION, Decoder, Encoder
 
 
@@ -17,6 +19,12 @@ class Storable:
     # The sides of each array, as letters; a count has one letter too. A small letter is the same
     # size throughout the model. A capital is at least that, as users cut off the last components.
     _shapes: ClassVar[Mapping[str, str]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """The package's own estimators are stored under their public names, which never move."""
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("gpupca.") and cls.__name__ in sys.modules["gpupca"].__all__:
+            stored(cls.__name__)(cls).__module__ = "gpupca"
 
     def _state(self) -> dict[str, Any]:
         """The attributes to store, all on the host."""

@@ -94,6 +94,14 @@ def test_the_planned_arithmetic_is_the_first_to_run():
     assert solve(CpuBackend(), X, 4, "float16")[1].arithmetic == "float32"
 
 
+def test_a_device_with_slow_float64_finishes_in_split_products():
+    X = cloud(700, np.geomspace(1, 1e-37, 300)).astype(np.float32)
+    with emulation.install(emulation.RTX_4090):
+        found, job = solve(CudaBackend(), X, 16, "float16")
+    assert_pairs(found, X)
+    assert job.arithmetic == "float16, then float32, then split"
+
+
 def test_a_fraction_out_of_reach_is_seen_from_the_first_search():
     X = np.random.default_rng(0).standard_normal((900, 600), dtype=np.float32)
     found, job = solve(CpuBackend(), X, 0.9, "float32", most=128)

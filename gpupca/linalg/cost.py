@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 
 from gpupca.backends.base import Hardware
-from gpupca.linalg.krylov import EXTRA, PAIRS_PER_VECTOR, basis_capacity
+from gpupca.linalg.krylov import EXTRA, MIN_STEPS, PAIRS_PER_VECTOR, basis_capacity
 from gpupca.linalg.promise import Promise
 
 # The steps before pairs begin to converge, for eigenvalues 1/i. Flatter spectra take more.
 BASE_STEPS = 6
+GAP_WIDTH = 16
 FLOAT64_STEPS = 1.45  # times as many, for the float64 tolerances
 BLOCKS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 # Multiply-adds to orthogonalise one cell of a new vector, for each pair that the search follows.
@@ -81,16 +82,20 @@ def krylov_bytes(order: int, count: int, block: int) -> int:
 
 
 def krylov_cost(
-    hardware: Hardware, order: int, count: int, promise: Promise, product: Product
+    hardware: Hardware, order: int, count: int, promise: Promise, product: Product, gap: float = 1.0
 ) -> KrylovCost:
-    """At the best block width: narrow blocks need fewer products in all, wide ones fewer steps."""
+    """At the best block width: narrow blocks need fewer products in all, wide ones fewer steps.
+
+    `gap` is the last wanted eigenvalue over the one `GAP_WIDTH` later, where that is known.
+    """
+    base = BASE_STEPS * math.acosh(3) / math.acosh(2 * max(gap, 2) - 1)  # as Chebyshev's bound
     orthogonalising = ORTHOGONALISING * order * (count + 2 * EXTRA) / hardware.rates["float64"]
     longer = 1.0 if promise.residual_rtol > 1e-5 else FLOAT64_STEPS
 
     def timed(block: int) -> tuple[float, float, int]:
         step = product.fixed + hardware.step_latency
         step += block * (product.per_vector + orthogonalising)
-        steps = (count / (PAIRS_PER_VECTOR * block) + BASE_STEPS) * longer
+        steps = max(MIN_STEPS, (count / (PAIRS_PER_VECTOR * block) + base) * longer)
         basis = min(int(steps * block), basis_capacity(order, count, block))
         return steps * step + RITZ_PROBLEMS * eigh_seconds(hardware, basis), step, block
 

@@ -46,6 +46,7 @@ def block_krylov(
     top: float = 0.0,
     noise: float = FLOAT64_NOISE,
     resolvable: Callable[[np.ndarray], bool] | None = None,
+    needed: Callable[[np.ndarray], int] | None = None,
 ) -> Eigenpairs:
     """Iterate until the `count` leading pairs keep the promise, as far as `apply` is exact.
 
@@ -54,7 +55,8 @@ def block_krylov(
     that converged in lower precision, `resumed` lets this one end at its first step. It stays
     orthogonal to the columns of `locked`, whose largest eigenvalue is `top`. It gives up,
     unconverged, once it expects to need more than `patience` further steps, or once `resolvable`
-    says that the values so far are lost in the rounding of `apply`.
+    says that the values so far are lost in the rounding of `apply`. `needed` may lower the count,
+    from the values so far.
     """
     room = size - (0 if locked is None else locked.shape[1])
     tracked = min(room, count + EXTRA)
@@ -82,7 +84,8 @@ def block_krylov(
         values, mixes = space.ritz(tracked + (capacity - tracked) // 3 if crowded else tracked)
         largest, residuals = max(values[0], 1e-280), space.residuals(mixes[:, :tracked])
         scales = max(largest, top / unit), noise * largest
-        pairs = RitzPairs(values[:tracked], residuals, count, block, promise, *scales)
+        wanted = count if needed is None else min(count, needed(values[:count] * unit))
+        pairs = RitzPairs(values[:tracked], residuals, wanted, block, promise, *scales)
         # The sizes of ties are measured only where the best and the worst case disagree.
         crowds: np.ndarray | float = room
         if (excess := pairs.excess(0.0)).max() <= 1 and pairs.excess(crowds).max() > 1:
@@ -102,6 +105,7 @@ def block_krylov(
                 locked=locked,
                 top=top,
                 noise=noise,
+                needed=needed,
             )
             return replace(wide, steps=step + wide.steps)
         if resolvable is not None and not resolvable(values[:count] * unit):
@@ -121,8 +125,8 @@ def block_krylov(
     vectors = backend.transposed(space.combine(mixes[:, :tracked])).astype(FLOAT64, copy=False)
     noisy = replace(pairs, residuals=np.maximum(residuals, pairs.floor), floor=1e-290)
     resolved = pairs.floor <= pairs.error[-1] and noisy.excess(crowds).max() <= 1
-    values = np.maximum(values[:count], 0) * unit
-    return Eigenpairs(values, vectors[:, :count], step, converged, bool(resolved), vectors)
+    values = np.maximum(values[:wanted], 0) * unit
+    return Eigenpairs(values, vectors[:, :wanted], step, converged, bool(resolved), vectors)
 
 
 def _steps_to_go(excess: np.ndarray, step: int, width: int) -> tuple[float, float]:

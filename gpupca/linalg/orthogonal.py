@@ -32,17 +32,22 @@ def is_settled(gram: np.ndarray) -> bool:
     return bool(np.abs(gram - np.eye(len(gram))).sum(axis=0).max() < 0.5)
 
 
-def orthonormalise(backend: Backend, vectors: Array, against: Array | None = None) -> Array:
+def orthonormalise(
+    backend: Backend, vectors: Array, against: Array | None = None, *, within: float = 0.0
+) -> Array:
     """Gram-Schmidt on float64 columns, in order, after removing the columns of `against`.
 
     Repeated Cholesky QR with a shift (Fukaya et al., 2020), so the work is matrix products.
-    A column that depends on earlier ones is replaced by a random direction.
+    A column that depends on earlier ones is replaced by a random direction. Columns that are
+    orthonormal to `within` already are returned as they are.
     """
     (size, count), times = vectors.shape, backend.matmul
     for attempt in range(12):
         if against is not None:
             vectors = vectors - times(against, times(against.T, vectors))
         gram = backend.to_host(times(vectors.T, vectors))
+        if np.abs(gram - np.eye(count)).max() < within:
+            return vectors
         norms = np.sqrt(gram.diagonal())
         lost = norms <= (1e-10 if attempt else 1e-150)
         # A projection is exact only if it took little off columns of unit length.

@@ -1,6 +1,7 @@
 """Runs a PCA fit: plan it, solve it, keep the components asked for."""
 
 import math
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -11,10 +12,11 @@ from gpupca.linalg.plan import Plan
 from gpupca.linalg.quantiles import interquartile_range
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import solve_by_scatter, solve_by_svd
+from gpupca.pca.forecast import forecast
 from gpupca.pca.iterative import solve_by_krylov
 from gpupca.pca.job import Job
-from gpupca.pca.plan import Route, Workload, krylov_count_limit, routes
-from gpupca.pca.selection import Selection, select_count
+from gpupca.pca.plan import Route, Workload, krylov_count_limit, routes, sample_seconds
+from gpupca.pca.selection import Selection
 from gpupca.sources.base import Source
 
 REASONS = {
@@ -38,6 +40,9 @@ def decompose(
     """PCA within the promise. Call it inside `backend.activate()`."""
     work, hardware = Workload.of(source, n_components), backend.hardware()
     options = routes(work, hardware, solver)
+    if isinstance(n_components, int | float) and (seconds := sample_seconds(options)):
+        work = replace(work, forecast=forecast(backend, source, center, scale, seconds))
+        options = routes(work, hardware, solver)
     route = options[0]
     robust = isinstance(scale, str) and scale == "robust"
     if route.solver != "covariance" or robust:
@@ -52,7 +57,7 @@ def decompose(
         found = _follow(job, work, hardware, route)
         assert found is not None
     plan = Plan(backend.name, route.solver, job.arithmetic, job.passes, route.state_bytes, reason)
-    return found.leading(select_count(backend, n_components, found, seed)), plan
+    return found, plan
 
 
 def _follow(
@@ -64,8 +69,9 @@ def _follow(
     if route.solver != "krylov":
         with job.backend.dense_work(work.short):
             return solve_by_scatter(job)
-    patience = math.inf if fallback is None else fallback.seconds / route.pass_seconds
-    most = krylov_count_limit(work, hardware)
+    seconds = math.inf if fallback is None else fallback.seconds
+    patience = seconds / route.pass_seconds
+    most = math.inf if work.count else krylov_count_limit(work, hardware, seconds)
     found = solve_by_krylov(job, route.block, patience, most, route.arithmetic)
     if found is None and fallback is None:
         raise MemoryError(

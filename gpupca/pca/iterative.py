@@ -12,20 +12,25 @@ from sklearn.exceptions import ConvergenceWarning
 from gpupca.backends.base import FLOAT32, FLOAT64, Array
 from gpupca.linalg.centring import Columns
 from gpupca.linalg.eigenpairs import Eigenpairs
-from gpupca.linalg.krylov import FLOAT32_NOISE, FLOAT64_NOISE, block_krylov
+from gpupca.linalg.krylov import EXTRA, FLOAT32_NOISE, FLOAT64_NOISE, block_krylov
 from gpupca.linalg.precision import RANKS, settle
 from gpupca.linalg.promise import MARGIN, Promise
 from gpupca.linalg.rounding import TAIL_RTOL
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import REFINE_BELOW
 from gpupca.pca.job import Job
-from gpupca.pca.selection import select_count
 
 FIRST_COUNT = 32  # where the count is not given, it grows from here
 # The error that rounded products leave in a Ritz pair, relative to the largest value. That of
 # 16-bit products is only a place to stop, as their result is always checked in float32.
-NOISE = {"int16": 2e-6, "float16": 2e-6, "float32": FLOAT32_NOISE, "float64": FLOAT64_NOISE}
-FLOAT32_TRACE_ERROR = 2e-7  # of the sum of the values found, relative to the total
+NOISE = {
+    "int16": 2e-6,
+    "float16": 2e-6,
+    "float32": FLOAT32_NOISE,
+    "split": 2e-9,
+    "float64": FLOAT64_NOISE,
+}
+TRACE_NOISES = 4  # the error in the sum of the values found, relative to the total
 TO_THE_LAST_DIGIT = Promise(FLOAT64, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -41,9 +46,8 @@ def solve_by_krylov(
     It begins in `arithmetic`, or in float64 where the data's range or type rules that out.
     """
     columns, size = job.columns(), min(job.source.shape)
-    open_ended = isinstance(job.selection, float) or job.selection == "parallel"
-    count = job.count or (min(size, FIRST_COUNT) if open_ended else size)
     search = _Search(job, columns, block, arithmetic, patience)
+    count = job.count or (min(size, FIRST_COUNT) if search.open_ended else size)
     while True:
         with job.backend.dense_work(block):
             pairs = search.leading(count)
@@ -56,20 +60,14 @@ def solve_by_krylov(
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        with job.backend.dense_work(count):
-            found = job.finish(columns, pairs)
-        if not open_ended or count == size:
-            return found
-        wanted = select_count(job.backend, job.selection, found, job.seed)
-        if wanted < count + isinstance(job.selection, float):
-            return found
-        least = count + 1
-        if isinstance(job.selection, float):
-            # No later component explains more than the last one found.
-            missing = job.selection * found.total_variance - found.variances.sum()
-            least += int(missing / max(found.variances[-1], missing / size, 1e-300))
+        least = search.needed(pairs.values) if search.open_ended else 0
+        if least <= len(pairs.values) or len(pairs.values) == size:
+            with job.backend.dense_work(len(pairs.values)):
+                return job.finish(columns, pairs)
         if least > most:
             return None
+        # The next search begins with all of these vectors, so its steps take longer.
+        search.patience = patience * min(1.0, block / (count + EXTRA))
         count = int(min(size, most, max(2 * count, 1.25 * least)))
 
 
@@ -81,13 +79,32 @@ class _Search:
     arithmetic: str
     patience: float
     latest: Eigenpairs | None = None  # every search begins where the one before it ended
+    count: int = 0  # of that search
+
+    @property
+    def open_ended(self) -> bool:
+        return isinstance(self.job.selection, float) or self.job.selection == "parallel"
+
+    def needed(self, values: np.ndarray) -> int:
+        """The least count of pairs that can settle an open count, going by the leading `values`."""
+        job, values = self.job, np.maximum(values, 0)
+        count = job.select(job.spectrum(self.columns, values))
+        if not isinstance(job.selection, float):
+            return count + 1  # the one that fails the test
+        if count <= len(values):
+            return count
+        # No later component explains more than the last one found.
+        missing, size = job.selection * self._squares.sum() - values.sum(), min(job.source.shape)
+        return min(size, count + int(missing / max(values[-1], missing / size, 1e-300)))
 
     def leading(self, count: int) -> Eigenpairs:
-        job = self.job
-        # Sparse products are in float64 whatever the arithmetic, which is then the basis's alone.
-        sparse = job.promise.dtype == FLOAT32 and job.implicit(self.columns)
-        names = {self.arithmetic, "float32"} if sparse or job.suits_float32(self.columns) else set()
-        names = {name for name in names if RANKS[name] >= RANKS[self.arithmetic]} | {"float64"}
+        job, names = self.job, {"float64"}
+        if job.suits_float32(self.columns):
+            exact = job.backend.exact_arithmetic(job.tall_view(self.columns), count + EXTRA)
+            names |= {self.arithmetic, "float32", exact}
+        elif job.promise.dtype == FLOAT32 and job.implicit(self.columns):
+            names.add("float32")  # for the basis alone, as sparse products are in float64
+        names = {name for name in names if RANKS[name] >= RANKS[self.arithmetic]}
         pairs = settle({name: RANKS[name] for name in names}, lambda one: self._attempt(one, count))
         assert pairs is not None
         return pairs
@@ -97,14 +114,17 @@ class _Search:
         if rounded and self._rounded_product is None:
             return None
         start = None if self.latest is None else self.latest.tracked
-        resumed = self.latest is not None and len(self.latest.values) == count
-        pairs = self.latest = self._krylov(arithmetic, count, start, resumed=resumed)
+        resumed, self.count = self.count == count, count
+        needed = self.needed if self.open_ended else None
+        pairs = self.latest = self._krylov(arithmetic, count, start, resumed=resumed, needed=needed)
         if not pairs.converged:
             return pairs
         if arithmetic == "float64":
             return self._deflated(pairs)
         total = self._squares.sum()
-        tail_holds = TAIL_RTOL * (total - pairs.values.sum()) > FLOAT32_TRACE_ERROR * total
+        tail_holds = (
+            TAIL_RTOL * (total - pairs.values.sum()) > TRACE_NOISES * NOISE[arithmetic] * total
+        )
         return pairs if pairs.resolved and tail_holds and not rounded else None
 
     @property
@@ -149,6 +169,7 @@ class _Search:
         top: float = 0.0,
         promise: Promise | None = None,
         resumed: bool = False,
+        needed: Callable[[np.ndarray], int] | None = None,
     ) -> Eigenpairs:
         job, backend = self.job, self.job.backend
         data, implicit = job.tall_view(self.columns), job.implicit(self.columns)
@@ -157,6 +178,8 @@ class _Search:
             job.note(arithmetic)
             if RANKS[arithmetic] < RANKS["float32"] and self._rounded_product is not None:
                 return self._rounded_product(vectors)
+            if arithmetic == "split":
+                return backend.exact_normal_product(data, vectors)
             vectors = backend.xp.ascontiguousarray(
                 vectors, dtype=FLOAT64 if implicit else arithmetic
             )
@@ -170,6 +193,7 @@ class _Search:
             promise or job.promise,
             start=start,
             resumed=resumed,
+            needed=needed,
             seed=job.seed,
             block=max(self.block, count // 8),
             patience=self.patience,

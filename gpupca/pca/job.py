@@ -1,6 +1,6 @@
 """One PCA fit: what was asked, the work done so far, and the steps that all solvers share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from gpupca.linalg.orthogonal import orthonormalise
 from gpupca.linalg.precision import Record
 from gpupca.linalg.promise import Promise, orient
 from gpupca.pca.decomposition import Decomposition
-from gpupca.pca.selection import Selection
+from gpupca.pca.selection import Selection, needs_components, select_count
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
 # Down to this share of the largest variance, float64 products leave axes orthonormal enough.
 CLEAN_SPAN = {FLOAT32: 1e-8, FLOAT64: 1e-4}
+SKEW = {FLOAT32: 3e-6, FLOAT64: 1e-10}  # of axes that are not worth orthonormalising
 
 
 @dataclass
@@ -72,15 +73,27 @@ class Job(Record):
 
         `exact` says that the pairs are those of a float64 scatter.
         """
-        values, axes = pairs.values[: pairs.vectors.shape[1]], pairs.vectors
-        n, d = self.source.shape
+        backend, (n, d) = self.backend, self.source.shape
+        found = self.spectrum(columns, pairs.values[: pairs.vectors.shape[1]], tail)
+        # Wide data's axes are as large as the data, so those that will be dropped are never made.
+        early = self.selection != 0 and not needs_components(self.selection, found)
+        if early:
+            found = found.leading(self.select(found))
+        axes = pairs.vectors[:, : len(found.variances)]
         if n < d:
-            axes = self._from_left(columns, values, axes, exact)
-        components = self.backend.transposed(axes)
-        orient(components, self.backend)
-        divisor = columns.weight - 1
+            axes = self._from_left(columns, pairs.values[: axes.shape[1]], axes, exact)
+        components = backend.transposed(axes)
+        orient(components, backend)
+        found = replace(found, components=backend.to_host(components))
+        return found if early else found.leading(self.select(found))
+
+    def spectrum(
+        self, columns: Columns, values: np.ndarray, tail: float | None = None
+    ) -> Decomposition:
+        """The result, but with no components yet."""
+        (n, d), divisor = self.source.shape, columns.weight - 1
         return Decomposition(
-            self.backend.to_host(components),
+            np.empty((0, d)),
             values / divisor,
             float(columns.scaled_variance.sum()),
             columns.mean,
@@ -91,6 +104,9 @@ class Job(Record):
             rows=n,
             tail_variance=None if tail is None else max(tail, 0.0) / divisor,
         )
+
+    def select(self, found: Decomposition) -> int:
+        return select_count(self.backend, self.selection, found, self.seed)
 
     def _from_left(self, columns: Columns, values: np.ndarray, left: Array, exact: bool) -> Array:
         """BᵀU/σ. Orthonormalising in order takes out what large axes leak into small ones."""
@@ -105,8 +121,11 @@ class Job(Record):
             left = backend.xp.ascontiguousarray(left, dtype=FLOAT32 if quick else FLOAT64)
             backend.project(columns.data.T, left, axes[:, :live], implicit=implicit)
             self.passes += 1
-            if quick or implicit or not exact or span < CLEAN_SPAN[self.promise.dtype]:
-                axes[:, :live] = orthonormalise(backend, axes[:, :live])
+            clean = span >= CLEAN_SPAN[self.promise.dtype]
+            if quick or implicit or not exact or not clean:
+                harmless = float(self.promise.residual(np.array(span), 1.0)) / 10
+                within = min(harmless, SKEW[self.promise.dtype]) if clean else 0.0
+                axes[:, :live] = orthonormalise(backend, axes[:, :live], within=within)
         if live < len(values):
             fill = np.random.default_rng(self.seed).uniform(-1, 1, (d, len(values) - live))
             axes[:, live:] = orthonormalise(backend, backend.asarray(fill), axes[:, :live])

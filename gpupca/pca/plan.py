@@ -9,15 +9,20 @@ from gpupca.backends.base import FLOAT32, Hardware
 from gpupca.backends.memory import require_memory
 from gpupca.linalg import cost
 from gpupca.linalg.krylov import EXTRA, basis_capacity
-from gpupca.linalg.precision import scatter_costs
+from gpupca.linalg.precision import EXACT, scatter_costs
 from gpupca.linalg.promise import Promise
+from gpupca.pca.forecast import Forecast
 from gpupca.pca.iterative import FIRST_COUNT
-from gpupca.pca.selection import Selection
+from gpupca.pca.selection import RULES, Selection
 from gpupca.sources.base import Source
 
 SOLVERS = ("auto", "covariance_eigh", "full", "randomized", "arpack")
 # Krylov's passes cost more than the whole scatter of a side shorter than this.
 SHORT = 200
+STEEP = 1e-3  # the least variance, over the largest, that float32 products resolve
+# A sample may show Krylov to be this many times better placed than it seemed ...
+MOST_GAINED = 2.0
+SAMPLE_COST = 0.03  # ... and is worth this much of the fit's time
 SVD_SLOWDOWN = 3  # beside an eigendecomposition of the same order
 
 
@@ -29,6 +34,7 @@ class Workload:
     dtype: np.dtype
     stored: int | None = None  # if sparse
     on_host: bool = True
+    forecast: Forecast | None = None
 
     @staticmethod
     def of(source: Source, selection: Selection) -> "Workload":
@@ -56,6 +62,19 @@ class Workload:
     @property
     def count(self) -> int | None:
         return max(1, self.selection) if isinstance(self.selection, int) else None
+
+    @property
+    def likely_count(self) -> int | None:
+        if self.forecast is not None and isinstance(self.selection, float):
+            return self.forecast.count_for(self.selection)
+        return self.count
+
+    @property
+    def is_steep(self) -> bool:
+        """Whether reduced precision is likely to leave the last components in doubt."""
+        if self.forecast is None or self.likely_count is None or self.promise.dtype != FLOAT32:
+            return False
+        return self.forecast.span(self.likely_count) < STEEP
 
 
 @dataclass(frozen=True)
@@ -85,6 +104,13 @@ def routes(work: Workload, hardware: Hardware, solver: str = "auto") -> list[Rou
     return fitting
 
 
+def sample_seconds(options: list[Route]) -> float:
+    """What a look at the spectrum is worth: nothing, unless it may put Krylov first."""
+    best, other = options[0], options[-1]
+    close = best.solver != "krylov" == other.solver and other.seconds < MOST_GAINED * best.seconds
+    return SAMPLE_COST * best.seconds if close else 0.0
+
+
 def pca_seconds(work: Workload, hardware: Hardware, solver: str = "auto") -> float:
     """What the best route should take, uploads included. Infinite if there is none."""
     options = _options(work, hardware, solver)
@@ -100,10 +126,13 @@ def fit_multiply_adds(rows: int, columns: int, selection: Selection) -> float:
     return rows * columns * short / 2 + 10 * short**3
 
 
-def krylov_count_limit(work: Workload, hardware: Hardware) -> int:
-    """The most components that a Krylov search of open count has room for."""
+def krylov_count_limit(work: Workload, hardware: Hardware, seconds: float = math.inf) -> int:
+    """The most components that a Krylov search of open count has the room and the time for."""
     count = FIRST_COUNT
-    while count < work.short and _fits(_krylov(work, hardware, 2 * count), hardware):
+    while count < work.short:
+        route = _krylov(work, hardware, 2 * count)
+        if not _fits(route, hardware) or route.seconds > seconds:
+            break
         count *= 2
     return count
 
@@ -112,15 +141,15 @@ def _options(work: Workload, hardware: Hardware, solver: str) -> list[Route]:
     if solver == "full":
         return [_svd(work, hardware)]
     needs_all = work.selection in (None, "mle")
-    count = work.count or (work.short if needs_all else min(work.short, FIRST_COUNT))
+    count = work.likely_count or (work.short if needs_all else min(work.short, FIRST_COUNT))
     if solver in ("randomized", "arpack"):
         return [_krylov(work, hardware, count)]
     scatter = _scatter(work, hardware)
     if solver == "covariance_eigh" or needs_all or work.short < SHORT:
         return [scatter]
     krylov = _krylov(work, hardware, count)
-    # An open count may turn out to be anything, so Krylov is then a last resort.
-    first = work.count is not None and krylov.seconds < scatter.seconds
+    # An unknown count may turn out to be anything, so Krylov is then a last resort.
+    first = work.likely_count is not None and krylov.seconds < scatter.seconds
     return [krylov, scatter] if first else [scatter, krylov]
 
 
@@ -156,9 +185,13 @@ def _scatter(work: Workload, hardware: Hardware) -> Route:
     arithmetic = min(costs, key=costs.__getitem__)
     seconds = costs[arithmetic] + _read_seconds(work, hardware) + eigen
     seconds += cost.exchange_seconds(hardware, 8 * order**2)
+    if work.is_steep and arithmetic not in EXACT:
+        seconds += eigen + min(costs["float64"], seconds)  # to mend it, or to form it again
+    # Rules that look for the noise keep few components, and only those are turned into axes.
+    axes = work.count or (min(order, FIRST_COUNT) if work.selection in RULES else order)
     if wide:
-        seconds += _other_passes(work, hardware, work.count or order)
-    state = cost.eigh_bytes(order) + _result_bytes(work, work.count or (order if wide else 0))
+        seconds += _other_passes(work, hardware, axes)
+    state = cost.eigh_bytes(order) + _result_bytes(work, axes if wide else work.count or 0)
     # Even a few components need all the pairs, should they have to be refined.
     return Route("gram" if wide else "covariance", arithmetic, seconds, state, order)
 
@@ -174,9 +207,13 @@ def _krylov(work: Workload, hardware: Hardware, count: int) -> Route:
     arithmetic = work.promise.dtype.name
     shape, read = (work.rows, work.columns), _read_seconds(work, hardware)
     others = _other_passes(work, hardware, count)
+    gap = 1.0 if work.forecast is None else work.forecast.gap(count, cost.GAP_WIDTH)
+    if work.is_steep:
+        exact = cost.normal_product(hardware, shape, work.stored, read)
+        others += exact.fixed + (count + EXTRA) * exact.per_vector
 
     def route(arithmetic: str, product: cost.Product, seconds: float, state: int) -> Route:
-        search = cost.krylov_cost(hardware, work.short, count, work.promise, product)
+        search = cost.krylov_cost(hardware, work.short, count, work.promise, product, gap)
         seconds += search.seconds + others
         state += search.state_bytes + _result_bytes(work, count)
         order = basis_capacity(work.short, count, search.block)

@@ -4,11 +4,13 @@ import numpy as np
 from scipy.special import gammaln
 
 from gpupca.backends.base import Backend
+from gpupca.linalg.promise import mean_squares, null_deviation
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.parallel_analysis import horn_count
 
 # A count, a fraction of the variance, "mle", "parallel", or None for all.
 Selection = int | float | str | None
+RULES = ("mle", "parallel")
 
 
 def count_for_fraction(variances: np.ndarray, total: float, fraction: float) -> int:
@@ -34,13 +36,26 @@ def select_count(backend: Backend, selection: Selection, found: Decomposition, s
     return int(selection)
 
 
+def needs_components(selection: Selection, found: Decomposition) -> bool:
+    """Whether `select_count` would look at them, as "mle" may to tell which ones are null."""
+    return selection == "mle" and not _surely_live(found, _mle_sides(found)[1])
+
+
+def _surely_live(found: Decomposition, count: int) -> bool:
+    squares = mean_squares(found.mean, found.column_variances, found.scale).max()
+    null = null_deviation(found.variances[0], squares, found.dtype)
+    return count <= len(found.variances) and bool(np.sqrt(found.variances[count - 1]) > null)
+
+
+def _mle_sides(found: Decomposition) -> tuple[float, int]:
+    """The samples and the dimension. Wide data would get its full rank, so it is transposed."""
+    rows, columns = found.rows or round(found.weight), len(found.mean)
+    return (float(columns), rows - 1) if rows <= columns else (found.weight, columns)
+
+
 def _mle_count(found: Decomposition) -> int:
-    samples, dimension = found.weight, found.components.shape[1]
-    rows = found.rows or round(found.weight)
-    if rows <= dimension:
-        # Wide data would always be given its full rank, so model its transpose instead.
-        samples, dimension = float(dimension), rows - 1
-    rank = int(found.live()[:dimension].sum())
+    samples, dimension = _mle_sides(found)
+    rank = dimension if _surely_live(found, dimension) else int(found.live()[:dimension].sum())
     if rank < dimension or dimension == 1:
         return max(1, rank)
     spectrum = found.variances[:dimension] / found.variances[0]

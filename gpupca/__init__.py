@@ -17,6 +17,8 @@ _MODULES = {
     "RobustPCA": "estimators.robust_pca",
     "SparsePCA": "estimators.sparse_pca",
     "TrimmedPCA": "estimators.trimmed_pca",
+    "TruncatedSVD": "estimators.truncated_svd",
+    "svd": "estimators.truncated_svd",
 }
 __all__ = ["PCA", "load", "plot", "save"]
 __all__ += sorted(_MODULES)
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
     from gpupca.estimators.robust_pca import RobustPCA as RobustPCA
     from gpupca.estimators.sparse_pca import SparsePCA as SparsePCA
     from gpupca.estimators.trimmed_pca import TrimmedPCA as TrimmedPCA
+    from gpupca.estimators.truncated_svd import TruncatedSVD as TruncatedSVD
+    from gpupca.estimators.truncated_svd import svd as svd
 else:
 
     def __getattr__(name: str) -> Any:

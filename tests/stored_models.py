@@ -37,6 +37,7 @@ CASES = {
     "pcr": (gpupca.PCR(3), ROWS, "predict"),
     "pcrcv": (gpupca.PCRCV(4, cv=KFold(3)), ROWS, "predict"),
     "pruner": (gpupca.CorrelationPruner(0.6), ROWS, "transform"),
+    "truncated_svd": (gpupca.TruncatedSVD(2), ROWS, "transform"),
     "monitor": (gpupca.Monitor(gpupca.PCA(2)), ROWS, "contributions"),
 }
 

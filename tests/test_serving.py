@@ -16,6 +16,7 @@ X = (cloud(400, np.geomspace(3, 0.3, 8)) + 2).astype(np.float32)
 X[:, 4] = 0
 LINEAR = {
     "plain": PCA(3),
+    "truncated svd": gpupca.TruncatedSVD(3),
     "whitened with a null direction": PCA(scale=True, whiten=True),
     "stream": gpupca.IncrementalPCA(3, scale=True),
     "sparse": gpupca.SparsePCA(3, alpha=0.5),

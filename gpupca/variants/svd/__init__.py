@@ -1,0 +1,1 @@
+"""The truncated SVD of data that is not centred."""

@@ -1,7 +1,7 @@
 """What a call should cost on each processor, roughly, before one is chosen."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gpupca.backends.base import Hardware
 from gpupca.sources.base import Source, working_dtype
@@ -20,7 +20,8 @@ def data_bytes(source: Source) -> int:
     return source.stored * (source.dtype.itemsize + 4)
 
 
-class Work(NamedTuple):
+@dataclass(slots=True)
+class Work:
     """A `Cost` from counts of multiply-adds, for calls that have no planner of their own."""
 
     per_value: float = 0  # for each cell, or each stored value if the data is sparse

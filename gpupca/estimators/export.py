@@ -40,6 +40,11 @@ def torch_module(scores: Scores) -> Any:
         buffers["missing"] = fill - mean
 
     class Projection(torch.nn.Module):
+        mean: Any
+        mean_remainder: Any
+        missing: Any
+        matrix: Any
+
         def forward(self, rows: Any) -> Any:
             centred = (rows - self.mean) - self.mean_remainder
             if fill is not None:

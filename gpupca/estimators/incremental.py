@@ -92,6 +92,7 @@ class IncrementalPCA(LinearProjection):
     array([4.228, 0.243])
     """
 
+    _moments: Moments
     _gpu_failure: str | None = None
     _shapes: ClassVar = {
         **dict.fromkeys(["_moments.origin", "_moments.offset", "_moments.dropped"], "d"),
@@ -348,7 +349,7 @@ class IncrementalPCA(LinearProjection):
         holder.plan_ = plan
         if self._gpu_failure is not None:
             holder._note_fallback(self._gpu_failure)
-        return vars(holder)
+        return holder.__dict__
 
     def _add(self, source: Source, sample_weight: Any, batch_size: int | None = None) -> None:
         n, d = source.shape
@@ -367,7 +368,6 @@ class IncrementalPCA(LinearProjection):
 
     def _keep(self, settings: stream.StreamSettings, moments: Moments) -> None:
         self._settings: stream.StreamSettings
-        self._moments: Moments
         self._results: dict[str, Any]
         # A result that the user has assigned would otherwise hide every later one.
         for name in RESULTS & self.__dict__.keys():
@@ -409,10 +409,8 @@ def _batches(X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _has_no_rows(batch: Any) -> bool:
-    shape = (
-        np.shape(batch) if isinstance(batch, list) and not batch else getattr(batch, "shape", ())
-    )
-    return len(shape) > 0 and isinstance(shape[0], Integral) and shape[0] == 0
+    rows = next(iter(getattr(batch, "shape", ())), len(batch) if isinstance(batch, list) else None)
+    return isinstance(rows, Integral) and rows == 0
 
 
 def _paired(X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:

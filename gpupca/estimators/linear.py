@@ -203,7 +203,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         self.n_samples_ = found.rows or round(found.weight)
 
     def _complete_rebuilt(self) -> None:
-        state, (count, d) = vars(self), self.components_.shape
+        state, (count, d) = self.__dict__, self.components_.shape
         if self.whiten and "explained_variance_" not in state:
             raise ValueError("Whitening needs the variances. Assign explained_variance_ too.")
         variances, scale = state.get("explained_variance_"), state.setdefault("scale_", None)

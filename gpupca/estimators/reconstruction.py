@@ -107,7 +107,7 @@ class Reconstructing(Estimator):
         return np.promote_types(working_dtype(source.dtype), self.components_.dtype)
 
     def _rebuild(self) -> bool:
-        state = vars(self)
+        state = self.__dict__
         if not {"components_", "mean_"} <= state.keys():
             return False
         given = {n: np.asarray(on_host(state[n])) for n in ASSIGNED if state.get(n) is not None}

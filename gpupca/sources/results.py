@@ -85,7 +85,7 @@ def _view(array: Any) -> Any:
             "out must be a NumPy array or memmap, a CuPy array or a torch tensor, "
             f"not {type(array).__module__}.{type(array).__name__}."
         )
-    if array.requires_grad:
+    if getattr(array, "requires_grad", False):
         raise ValueError("out is part of an autograd graph. Pass out.detach(), or a new tensor.")
     return _on_same_memory(array)
 

@@ -53,7 +53,9 @@ def save(model: Storable, path: str | os.PathLike[str]) -> None:
         )
     encoder = Encoder()
     manifest = {"format_version": FORMAT_VERSION, "model": encoder.node(model, "model")}
-    arrays = encoder.members | {MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
+    arrays: dict[str, Any] = encoder.members | {
+        MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    }
     target = Path(path).resolve()
     draft = target.with_name(f".gpupca-{uuid.uuid4().hex}")
     try:

@@ -5,8 +5,10 @@ import pytest
 
 from benchmarks.stress import Case, reduced_on_small_inputs
 from gpupca import PCA
-from tests.reference import assert_promise, cloud
+from gpupca.backends.cpu import machine
+from tests.reference import assert_promise, cloud, standardised
 
+needs_kernels = pytest.mark.skipif(not machine.IS_X86, reason="other processors use BLAS")
 N, D = 12_000, 40
 USUAL = np.geomspace(1, 0.5, D - 2)
 
@@ -36,6 +38,7 @@ INPUTS = {
 }
 
 
+@needs_kernels
 @pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize("name", INPUTS)
 def test_one_more_pass_is_enough(name, scale):
@@ -56,12 +59,14 @@ def test_mended_components_whiten(backend, name):
     np.testing.assert_allclose(variances, expected, atol=1e-3)
 
 
+@needs_kernels
 def test_only_the_doubtful_directions_are_measured():
     X = INPUTS["two small variances"]().astype(np.float32)
     assert PCA(backend="cpu").fit(X).plan_.arithmetic.endswith("to mend 2")
     assert PCA(D - 2, backend="cpu").fit(X).plan_.passes == 1
 
 
+@needs_kernels
 def test_weighted_rows_are_mended():
     X, weights = layer_normed().astype(np.float32), np.random.default_rng(0).uniform(0, 2, N)
     model = PCA(backend="cpu").fit(X, sample_weight=weights)
@@ -74,3 +79,53 @@ def test_weighted_rows_are_mended():
 def test_no_miss_gets_through(seed):
     case = Case.drawn(seed)
     assert case.excess(case.fit()) <= 1, case.name
+
+
+def pixels():
+    """Far too steep for dither."""
+    X = cloud(N, np.geomspace(1, 1e-3, D))
+    X[:, 5] = 0
+    return np.rint(128 + X / np.abs(X).max() * 127)
+
+
+GRIDS = {
+    "whole": lambda X: X,
+    "unit range": lambda X: X / 255,
+    "by channel": lambda X: (X / 255 - np.resize([0.485, 0.456], D)) / np.resize([0.22, 0.23], D),
+}
+
+
+@needs_kernels
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("name", GRIDS)
+def test_floats_on_a_grid_take_one_pass(name, scale):
+    X = GRIDS[name](pixels()).astype(np.float32)
+    model = PCA(scale=scale, backend="cpu").fit(X)
+    assert_promise(model, X, scale=scale)
+    assert (model.plan_.arithmetic, model.plan_.passes) == ("grid", 1)
+
+
+@needs_kernels
+@pytest.mark.parametrize("off", [0.3, 1e5, np.nan])
+def test_a_sample_that_misleads_costs_only_time(off):
+    X = pixels().astype(np.float32)
+    X[1:4] += off
+    if np.isnan(off):
+        with pytest.raises(ValueError, match="NaN"):
+            PCA(backend="cpu").fit(X)
+        return
+    model = PCA(backend="cpu").fit(X)
+    assert_promise(model, X)
+    assert model.plan_.arithmetic.startswith("grid, then int16")
+
+
+@needs_kernels
+@pytest.mark.parametrize("wide", [False, True], ids=["tall", "wide"])
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+def test_bytes_are_exact(backend, dtype, wide):
+    X = pixels()[:, 6:] if dtype == np.uint8 else pixels()[:, 6:] > 128
+    X = (X.T if wide else X).astype(dtype)
+    model = PCA(30, svd_solver="covariance_eigh", backend=backend).fit(X)
+    exact = np.linalg.svdvals(standardised(X))[:30] ** 2
+    np.testing.assert_allclose(model.explained_variance_, exact, rtol=1e-9)
+    assert model.plan_.arithmetic == "int8"

@@ -38,6 +38,7 @@ class Hardware:
     # Multiply-adds a second for each arithmetic on offer. All but the first two are optional:
     #   "float64", "float32"
     #   "int16" or "float16": cells rounded with dither
+    #   "grid": cells rounded to whole numbers, from which the report says how far they lay
     #   "split": several narrow products that stand in for float64, on float32 values
     #   "int8": exact, for 8-bit integers and bools less a whole origin, unscaled and unweighted
     #   "sparse": float64 on the stored values alone
@@ -66,6 +67,16 @@ class Scatter:
     sums: np.ndarray  # Bᵀ·root_weights from the unrounded values; unused if B is transposed
     squares: np.ndarray  # the diagonal of BᵀB from the unrounded values
     rounding: Rounding
+
+    def scaled(self, backend: "Backend", factor: np.ndarray) -> "Scatter":
+        """That of B with its columns multiplied by `factor`. The matrix is overwritten."""
+        matrix, on_backend, rounding = self.matrix, backend.asarray(factor), self.rounding
+        matrix *= on_backend
+        matrix *= on_backend[:, None]
+        rounding = Rounding(
+            rounding.relative, rounding.bias * factor**2, rounding.grain * factor**2
+        )
+        return Scatter(matrix, self.sums * factor, self.squares * factor**2, rounding)
 
 
 def add(total: Any, part: Any) -> Any:

@@ -19,7 +19,10 @@ from gpupca.sources.centred import Centred
 Result = TypeVar("Result")
 
 # How precise each arithmetic is, in rank. See `Hardware.rates` for what they are.
-RANKS = {"int16": 0, "float16": 0, "float32": 1, "split": 2, "sparse": 3, "int8": 4, "float64": 4}
+RANKS = {
+    "grid": 0,  # exact where it applies, but any other may follow where it does not
+    **{"int16": 1, "float16": 1, "float32": 2, "split": 3, "sparse": 4, "int8": 5, "float64": 5},
+}
 # These resolve null directions as float64 does.
 EXACT = frozenset({"split", "sparse", "int8", "float64"})
 # Under this many multiply-adds, float64 takes no noticeable time and is seldom in doubt.

@@ -15,6 +15,7 @@ from gpupca.linalg.centring import Columns
 from gpupca.linalg.cost import eigen_seconds, eigh_seconds
 from gpupca.linalg.eigen import leading_eigenpairs
 from gpupca.linalg.eigenpairs import Eigenpairs
+from gpupca.linalg.grid import Grid, find_grid
 from gpupca.linalg.mending import Mending
 from gpupca.linalg.orthogonal import factor_eigenpairs, scatter_factor, triangular_factor
 from gpupca.linalg.precision import EXACT, Doubt, scatter_costs, settle
@@ -44,7 +45,10 @@ def solve_by_svd(job: Job) -> Decomposition:
 
 
 def solve_by_scatter(job: Job) -> Decomposition:
-    found = settle(_costs(job), partial(_attempt, job), job)
+    costs = _costs(job)
+    if grid := _grid(job, costs):
+        costs = {"grid": costs["int16"], **costs}  # it wins the tie
+    found = settle(costs, partial(_attempt, job, grid), job)
     assert found is not None  # what float64 leaves in doubt is refined
     return found
 
@@ -66,9 +70,19 @@ def _costs(job: Job) -> dict[str, float]:
     return costs
 
 
-def _attempt(job: Job, arithmetic: str) -> Outcome:
+def _grid(job: Job, costs: dict[str, float]) -> Grid | None:
+    """Looked for only where dither might leave doubt."""
+    source, (n, d) = job.source, job.source.shape
+    plain = job.center and job.weights is None and source.fill is None and source.stored is None
+    if not (plain and n >= d and "int16" in costs and (job.count or d) > d // 8):
+        return None
+    return find_grid(job.backend, source) if "grid" in job.backend.hardware().rates else None
+
+
+def _attempt(job: Job, grid: Grid | None, arithmetic: str) -> Outcome:
     n, d = job.source.shape
-    formed = form_gram(job, arithmetic) if n < d else form_covariance(job, arithmetic)
+    grid = grid if arithmetic == "grid" else None
+    formed = form_gram(job, arithmetic) if n < d else form_covariance(job, arithmetic, grid)
     if formed is None:
         return None
     needed = job.selection if isinstance(job.selection, float) else job.count

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from gpupca.backends.base import Backend, Scatter
-from gpupca.backends.rounding import Rounding
 from gpupca.linalg.centring import (
     Columns,
     check_range,
@@ -13,6 +12,7 @@ from gpupca.linalg.centring import (
     first_guess,
     total_weight,
 )
+from gpupca.linalg.grid import Grid
 from gpupca.linalg.precision import with_plain_origin
 from gpupca.pca.job import Job
 from gpupca.sources.centred import Centred
@@ -36,15 +36,19 @@ def form_gram(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None:
     return columns, replace(scatter, sums=np.zeros_like(scatter.squares))
 
 
-def form_covariance(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None:
-    """BᵀB and the columns' statistics from one pass, or None if out of the arithmetic's range."""
+def form_covariance(
+    job: Job, arithmetic: str, grid: Grid | None = None
+) -> tuple[Columns, Scatter] | None:
+    """BᵀB and the columns' statistics from one pass, or None if the arithmetic does not suit."""
     backend, scaled = job.backend, job.scale is not False
     weight = total_weight(job.source, job.weights)
     data = first_guess(backend, job.source, job.center, job.weights)
     for _ in range(2):
-        data = with_plain_origin(data)
         job.note(arithmetic)
-        raw = backend.scatter(data, arithmetic)
+        data = grid.snapped(data) if grid else with_plain_origin(data)
+        raw = grid.scatter(backend, data) if grid else backend.scatter(data, arithmetic)
+        if raw is None:
+            return None
         if arithmetic == "float64":
             check_range(backend, data, raw.squares, each=scaled)
         elif _out_of_range(raw.squares.sum(keepdims=True)):
@@ -67,18 +71,11 @@ def _out_of_range(squares: np.ndarray) -> bool:
 
 def _standardised(backend: Backend, raw: Scatter, columns: Columns) -> Scatter:
     """Move a scatter from the origin to the mean, and scale it, in place."""
-    matrix, rounding, squares = raw.matrix, raw.rounding, raw.squares
     drift = raw.sums / np.sqrt(columns.weight) * (columns.data.origin is not None)
-    on_backend = backend.asarray(drift)
+    matrix, on_backend = raw.matrix, backend.asarray(drift)
     matrix -= on_backend[:, None] * on_backend
-    if columns.scale is not None:
-        # A constant column is zero exactly, whatever dither or underflow floor it was given.
-        factor = (columns.variance > 0) / columns.scale
-        on_backend = backend.asarray(factor)
-        matrix *= on_backend
-        matrix *= on_backend[:, None]
-        drift, squares = drift * factor, squares * factor**2
-        rounding = Rounding(
-            rounding.relative, rounding.bias * factor**2, rounding.grain * factor**2
-        )
-    return Scatter(matrix, drift, squares, rounding)
+    centred = replace(raw, sums=drift)
+    if columns.scale is None:
+        return centred
+    # A constant column is zero exactly, whatever dither or underflow floor it was given.
+    return centred.scaled(backend, (columns.variance > 0) / columns.scale)

@@ -34,7 +34,6 @@ def test_float32_whitens_down_to_the_null_limit(backend, name, batches):
     np.testing.assert_allclose(variances[live], 1, atol=1e-3)
 
 
-@pytest.mark.skip(reason="the CPU kernels take no seed")
 @needs_dither
 @pytest.mark.parametrize("repeated", [False, True], ids=["fresh", "the same batch"])
 def test_short_batches_are_dithered_once_the_total_can_bear_it(repeated, tmp_path):

@@ -142,10 +142,10 @@ class ClusterBackend(Backend):
 
     def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
         def scatter(backend: Backend, part: Centred, span: slice) -> Scatter:
-            return backend.scatter(part, _nearest(arithmetic, backend, part))
+            return backend.scatter(part, _nearest(arithmetic, backend, part), seed + span.start)
 
         if not data.source.distributed:
-            return self.local.scatter(data, arithmetic)
+            return self.local.scatter(data, arithmetic, seed)
         total = self._fold(data, scatter, data.shape[1] / 2, False, _add_scatters)
         return replace(total, matrix=np.require(total.matrix, requirements="AW"))
 
@@ -277,6 +277,6 @@ def _add_scatters(total: Scatter | None, part: Scatter) -> Scatter:
     if total is None:
         return replace(part, matrix=part.matrix.copy())
     a, b = total.rounding, part.rounding
-    rounding = Rounding(max(a.relative, b.relative), a.bias + b.bias, a.grain + b.grain)
+    rounding = Rounding(max(a.relative, b.relative), a.bias + b.bias, np.maximum(a.grain, b.grain))
     matrix = add(total.matrix, part.matrix)
     return Scatter(matrix, total.sums + part.sums, total.squares + part.squares, rounding)

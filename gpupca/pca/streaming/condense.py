@@ -52,7 +52,7 @@ def condense(
     ledger, n = earlier.ledger, data.shape[0]
 
     def attempt(arithmetic: str) -> Condensed | Doubt[Condensed] | None:
-        result = backend.scatter(data, arithmetic)
+        result = backend.scatter(data, arithmetic, seed)
         underflowed = result.sums[result.squares == 0].any()
         if arithmetic == "float64":
             check_range(backend, data, result.squares)

@@ -62,7 +62,7 @@ class Ledger:
             self,
             relative=max(self.relative, rounding.relative),
             bias=self.bias + rounding.bias * live + HELD * batch.squares,
-            grain=self.grain + rounding.grain * live,
+            grain=np.maximum(self.grain, rounding.grain * live),
             rows=self.rows + rows,
             dithered=self.dithered + rows * bool(rounding.grain.any()),
         )

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.rounding import Rounding
-from gpupca.backends.rounding import float_rounding as float_rounding
+from gpupca.backends.rounding import Rounding, chained_gram
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -292,6 +291,22 @@ class Backend(ABC):
         "split" leaves each score a random error of about 1e-9 of its row's length.
         """
         return self.normal_product(data, vectors)
+
+    def projected_scatter(
+        self, data: Centred, axes: Array, exact: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        """The scatter of B @ axes, computed in their dtype as `chained_gram` does.
+
+        The same pass gives `normal_product` of any float64 vectors in `exact`.
+        """
+
+        def measure(block: Array, _: slice) -> tuple[Array, ...]:
+            scores = self.scores(block.astype(axes.dtype, copy=False), axes)
+            inner = chained_gram(self.xp, scores)
+            return (inner,) if exact is None else (inner, block.T @ (block @ exact))
+
+        inner, *products = self.fold(data, measure, axes.dtype if exact is None else FLOAT64)
+        return inner, products[0] if products else None
 
     def rounded_normal_product(
         self, data: Centred, squares: np.ndarray

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Backend, Scatter
+from gpupca.backends.rounding import Rounding
+from gpupca.linalg.rounding import DEVIATIONS
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
@@ -36,7 +38,10 @@ class Grid:
         scatter = counted.scaled(backend, self.step)
         missed = scatter.rounding.bias * scatter.rounding.relative
         uncentred = scatter.squares + data.shape[0] * data.origin**2
-        return scatter if (missed <= SLIP**2 * uncentred).all() else None
+        if not (missed <= SLIP**2 * uncentred).all():
+            return None
+        # An eigenvalue is off by at most 2·√(λ·missed) + missed, which has the form of dither's.
+        return replace(scatter, rounding=Rounding(0.0, missed, missed / DEVIATIONS**2))
 
 
 def find_grid(backend: Backend, source: Source) -> Grid | None:

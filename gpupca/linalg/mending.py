@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend, Scatter
-from gpupca.backends.rounding import CHAINS, chained_gram
+from gpupca.backends.base import FLOAT32, Array, Backend, Scatter
+from gpupca.backends.rounding import CHAINS
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.promise import Promise
 from gpupca.linalg.rounding import (
@@ -19,6 +19,7 @@ from gpupca.linalg.rounding import (
     EIGH_ERROR,
     TAIL_RTOL,
     Errors,
+    Outside,
     crowding,
     errors_along,
     tail_is_doubtful,
@@ -47,14 +48,19 @@ class Mended:
 
     def holds(self, count: int, rest: int, promise: Promise) -> bool:
         """Whether the first `count` pairs do, and the sum of the `rest` after them."""
-        ratios = self.pairs.values / self.pairs.values[0]
+        ratios = self.pairs.values[: len(self.error)] / self.pairs.values[0]
         tail = float(self.bias[count:].sum()), float(ratios[count:].sum())
         sound = self.sound[_contenders(ratios, self.error, count)].all()
         return bool(sound) and not tail_is_doubtful(*tail, rest, promise)
 
 
 class Mending:
-    """What to measure again so that the first `count` of all the `pairs` hold, and the cost."""
+    """What to measure again so that the first `count` of the `pairs` hold, and the cost.
+
+    With only some of the vectors, the doubt must lie well within them: see `needs_all`.
+    """
+
+    needs_all = False  # the vectors, before it can run
 
     def __init__(
         self,
@@ -67,9 +73,9 @@ class Mending:
     ) -> None:
         self.backend, self.data, self.scatter, self.promise = backend, data, scatter, promise
         self.pairs, self.top = pairs, float(pairs.values[0])
-        ratios = pairs.values / self.top
-        errors = self._errors(pairs.vectors, pairs.values)
-        allowed, residual = tolerances(promise, ratios)
+        self.outside, values = Outside.of(backend, scatter, pairs), self._values()
+        ratios, errors = values / self.top, self._errors(pairs.vectors, values)
+        allowed, residual = tolerances(promise, ratios, searched=pairs.steps > 0)
         self.wanted = wanted = _contenders(ratios, errors.variance, count)
         crooked = wanted & (errors.residual > NEARLY * residual)
         doubt = crooked | wanted & (errors.variance > NEARLY * allowed)
@@ -85,7 +91,9 @@ class Mending:
         least = np.maximum(ratios - errors.variance, 0)
         too_fine = self._score_error(least, errors) + shift > NEARLY * allowed
         exact = crooked | doubt & (too_fine | (least == 0))
-        if self._seconds(doubt & False, doubt) < self._seconds(doubt & ~exact, exact):
+        if self.outside.count:
+            self.needs_all = exact.any() or (least[doubt] < ratios[-1]).any()
+        elif self._seconds(doubt & False, doubt) < self._seconds(doubt & ~exact, exact):
             exact = doubt
         self.rough, self.exact = doubt & ~exact, exact
 
@@ -112,18 +120,20 @@ class Mending:
     def run(self) -> Mended | None:
         """None if the rounded vectors prove to be too far off."""
         backend, rough, exact = self.backend, self.rough, self.exact
-        values, vectors = self.pairs.values.copy(), self.pairs.vectors.copy()
+        values, vectors = self._values(), self.pairs.vectors.copy()
         inner, products = self._measure(self._columns(rough), self._columns(exact))
         if inner is not None:
             values[rough], rotation = _eigh(backend, inner)
-            vectors[:, self._indices(rough)] = self._columns(rough) @ rotation
+            with backend.dense_work(len(inner)):
+                vectors[:, self._indices(rough)] = self._columns(rough) @ rotation
 
         ratios, errors = values / self.top, self._errors(vectors, values)
         error = np.where(rough, self._score_error(ratios, errors), errors.variance)
         bias, residual = np.where(rough, error, errors.bias), errors.residual
         error += self._coupling(ratios, errors, rough, ~rough & ~exact)[0]
         if products is not None:
-            turned = self._turn(values, vectors, products)
+            with backend.dense_work(products.shape[1]):
+                turned = self._turn(values, vectors, products)
             if turned is None:
                 return None
             own, residual[exact], shift = turned
@@ -131,10 +141,14 @@ class Mending:
             error += shift
 
         values = np.maximum(values, 0)
-        allowed = tolerances(self.promise, values / self.top)
+        allowed = tolerances(self.promise, values / self.top, searched=self.pairs.steps > 0)
         sound, order = (error <= allowed[0]) & (residual <= allowed[1]), np.argsort(-values)
-        pairs = Eigenpairs(values[order], vectors[:, backend.asarray(order)])
+        values = np.concatenate([values[order], self.pairs.values[len(order) :]])
+        pairs = Eigenpairs(values, vectors[:, backend.asarray(order)])
         return Mended(pairs, error[order], bias[order], sound[order])
+
+    def _values(self) -> np.ndarray:
+        return self.pairs.values[: self.pairs.vectors.shape[1]].copy()
 
     def _indices(self, mask: np.ndarray) -> Array:
         return self.backend.asarray(np.flatnonzero(mask))
@@ -143,23 +157,18 @@ class Mending:
         return self.backend.xp.ascontiguousarray(self.pairs.vectors[:, self._indices(mask)])
 
     def _errors(self, vectors: Array, values: np.ndarray) -> Errors:
-        spectrum = np.sort(values)[::-1]
+        spectrum = np.concatenate([np.sort(values)[::-1], self.pairs.values[len(values) :]])
         return errors_along(self.backend, self.scatter, vectors, values, self.top, spectrum)
 
     def _measure(self, rough: Array, exact: Array) -> tuple[Array | None, Array | None]:
         """The scatter along the `rough` vectors, and the whole scatter times the `exact` ones."""
-        backend, count = self.backend, rough.shape[1]
-        if not count:
-            return None, backend.exact_normal_product(self.data, exact) if exact.size else None
+        backend, data = self.backend, self.data
+        if not rough.size:
+            return None, backend.exact_normal_product(data, exact) if exact.size else None
         # In these units the squares of the scores stay within float32's range.
-        xp, rough = backend.xp, (rough / np.sqrt(self.top)).astype(FLOAT32)
-
-        def measure(block: Array, _: slice) -> tuple[Array, ...]:
-            inner = chained_gram(xp, backend.scores(block.astype(FLOAT32, copy=False), rough))
-            return (inner, block.T @ (block @ exact)) if exact.shape[1] else (inner,)
-
-        inner, *products = backend.fold(self.data, measure, FLOAT64 if exact.shape[1] else FLOAT32)
-        return inner * self.top, products[0] if products else None
+        rough = (rough / np.sqrt(self.top)).astype(FLOAT32)
+        inner, products = backend.projected_scatter(data, rough, exact if exact.size else None)
+        return inner * self.top, products
 
     def _score_error(self, ratios: np.ndarray, errors: Errors) -> np.ndarray:
         """That of a variance from float32 scores, even if their errors follow the scores."""
@@ -182,7 +191,7 @@ class Mending:
         shift, joining = np.zeros(len(ratios)), np.zeros(len(ratios), bool)
         if not (mended.any() and kept.any()):
             return shift, joining
-        backend, xp = self.backend, self.backend.xp
+        backend, xp, outside = self.backend, self.backend.xp, self.outside
         limits = np.zeros(len(ratios)) if allowed is None else allowed
         table = np.stack([ratios, errors.size, errors.bias, errors.grain, errors.variance, limits])
         value, size, bias, grain, error, limit = zip(
@@ -198,6 +207,13 @@ class Mending:
         worst = _shift(xp, bias[0] * bias[1] + DEVIATIONS**2 * noise, gap)
         for axis, mask in enumerate((mended, kept)):
             shift[mask] = backend.to_host(usual.sum(axis=axis) + worst.max(axis=axis))
+        if outside.count:
+            # They all count as the largest of them.
+            size, bias, grain = table[1:4, mended]
+            each, gaps = outside.largest * grain, ratios[mended] - outside.largest
+            shift[mended] += _shift(np, outside.count * each + size * outside.total_grain, gaps)
+            each += size * outside.total_grain
+            shift[mended] += _shift(np, outside.bias * bias + DEVIATIONS**2 * each, gaps)
         if allowed is not None:
             close = (gap < CLOSE * value[1]) & (worst > CLOSE * xp.minimum(*limit))
             joining[kept] = backend.to_host(close.any(axis=1))

@@ -45,8 +45,9 @@ def errors_along(
     """
     rounding, ratios = scatter.rounding, np.maximum(values, 0) / top
     profiles = backend.asarray(np.stack([scatter.squares, rounding.bias, rounding.grain]) / top)
-    squares, bias, grain = backend.to_host(profiles @ (vectors * vectors))
-    size = ratios + backend.to_host(backend.asarray(scatter.sums) @ vectors) ** 2 / top
+    with backend.dense_work(len(profiles)):
+        squares, bias, grain = backend.to_host(profiles @ (vectors * vectors))
+        size = ratios + backend.to_host(backend.asarray(scatter.sums) @ vectors) ** 2 / top
     bias = bias + rounding.relative * size
     noise = 2 * np.sqrt(size * grain)
     crowd = 1 if spectrum is None else crowding(ratios, noise, spectrum / top, len(vectors))
@@ -86,26 +87,48 @@ def doubtful(
 ) -> bool:
     """Whether any of the vectors of `pairs` or its value is in doubt, or else `tail`: the sum of
     the `rest` eigenvalues that are left out."""
-    rounding, vectors = scatter.rounding, pairs.vectors
-    count = vectors.shape[1]
-    values, top = pairs.values[:count], float(pairs.values[0])
+    values, top = pairs.values[: pairs.vectors.shape[1]], float(pairs.values[0])
     if top == 0:
         return bool(scatter.squares.any())
     if _clear_by_far(scatter, float(values[-1]), top, promise):
-        return tail_is_doubtful(rounding.bias.sum() / top, tail / top, rest, promise)
-    errors = errors_along(backend, scatter, vectors, values, top, pairs.values)
+        return tail_is_doubtful(scatter.rounding.bias.sum() / top, tail / top, rest, promise)
+    errors = errors_along(backend, scatter, pairs.vectors, values, top, pairs.values)
     variance, residual = tolerances(promise, values / top, searched=pairs.steps > 0)
     if (errors.variance > variance).any() or (errors.residual > residual).any():
         return True
-    if count == len(vectors):
-        return False
-    # By column, the part that lies in the directions left out.
-    outside = np.maximum(1 - backend.to_host(backend.dots(vectors, vectors, 1)), 0)
-    # One of those may seem smaller than the last one kept, and not be.
-    bias, gap = rounding.bias / top, (values[-1] - pairs.values[: count + 1][-1]) / top
-    slack = (variance[-1] + gap) / 2
-    hidden = np.maximum(bias - slack, 0) @ outside > slack
-    return bool(hidden) or tail_is_doubtful(bias @ outside, tail / top, rest, promise)
+    return Outside.of(backend, scatter, pairs).doubtful(promise, tail / top, rest)
+
+
+@dataclass(frozen=True)
+class Outside:
+    """The directions beyond the vectors that were found, in the units of `Errors`."""
+
+    count: int
+    last: float  # the smallest value found
+    largest: float  # of theirs, at most
+    bias: float  # the most along any of them
+    total_bias: float
+    total_grain: float
+
+    @staticmethod
+    def of(backend: Backend, scatter: Scatter, pairs: Eigenpairs) -> "Outside":
+        (order, count), top, rounding = pairs.vectors.shape, pairs.values[0], scatter.rounding
+        last, largest = pairs.values[count - 1] / top, pairs.values[: count + 1][-1] / top
+        if count == order:
+            return Outside(0, last, 0.0, 0.0, 0.0, 0.0)
+        # By column, the part that lies in these directions.
+        part = np.maximum(1 - backend.to_host(backend.dots(pairs.vectors, pairs.vectors, 1)), 0)
+        # Any level bounds the bias, with what the columns above it have left.
+        ranks = np.argsort(-rounding.bias)
+        levels, left = rounding.bias[ranks] / top, part[ranks]
+        bias = (levels * (1 - left.cumsum()) + (levels * left).cumsum()).min()
+        totals = rounding.bias @ part / top, rounding.grain @ part / top
+        return Outside(order - count, last, largest, bias + rounding.relative * largest, *totals)
+
+    def doubtful(self, promise: Promise, tail: float, rest: int) -> bool:
+        """Whether one may really be larger than the last one found, or their sum be swamped."""
+        hidden = self.largest + self.bias - self.last > tolerances(promise, np.array(self.last))[0]
+        return bool(self.count and hidden) or tail_is_doubtful(self.total_bias, tail, rest, promise)
 
 
 def _clear_by_far(scatter: Scatter, smallest: float, top: float, promise: Promise) -> bool:

@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Backend, Scatter
-from gpupca.backends.rounding import chained_gram
 from gpupca.linalg.centring import Columns
 from gpupca.linalg.cost import eigen_seconds, eigh_seconds
 from gpupca.linalg.eigen import leading_eigenpairs
@@ -108,16 +107,19 @@ class _Trial:
         final = self.arithmetic in EXACT and self.arithmetic != "sparse"
         if not final and (job.promise.dtype != FLOAT32 or self.found.values[0] == 0):
             return None
-        if self.found.vectors.shape[1] < order:
-            seconds = eigh_seconds(job.backend.hardware(), order)
-            return Doubt(self._completed, 0.0 if final else seconds - self._redo_saved())
+        complete = self.found.vectors.shape[1] == order
         if final:
-            return Doubt(self._refined)
+            return Doubt(self._refined if complete else self._completed)
         # One spare, since mending may move the count that a fraction asks for.
-        count = min(order, pairs.vectors.shape[1] + isinstance(job.selection, float))
-        data = job.tall_view(self.columns)
+        count = pairs.vectors.shape[1] + isinstance(job.selection, float)
+        count, data = min(count, self.found.vectors.shape[1]), job.tall_view(self.columns)
         mending = Mending(job.backend, data, self.scatter, self.found, job.promise, count)
-        return Doubt(partial(self._mended, mending), mending.seconds - self._redo_saved())
+        seconds, tail = mending.seconds - self._redo_saved(), tail / self.found.values[0]
+        if mending.needs_all or (
+            not complete and mending.outside.doubtful(job.promise, tail, self._rest(pairs))
+        ):
+            return Doubt(self._completed, seconds + eigh_seconds(job.backend.hardware(), order))
+        return Doubt(partial(self._mended, mending), seconds)
 
     def _redo_saved(self) -> float:
         """Beside its products, a redo would solve the eigenproblem again."""
@@ -146,8 +148,9 @@ class _Trial:
         return self._finish(refine(job.backend, data, self.scatter, self.found, job.promise))
 
     def _wanted(self, pairs: Eigenpairs) -> tuple[Eigenpairs, float]:
-        complete = len(pairs.values) == len(pairs.vectors)
-        trace = pairs.values.sum() if complete else self.scatter.matrix.trace()
+        trace = pairs.values.sum()
+        if len(pairs.values) < len(pairs.vectors):
+            trace += float(self.scatter.matrix.trace()) - self.found.values.sum()
         return _wanted(self.job, pairs, float(trace))
 
     def _rest(self, pairs: Eigenpairs) -> int:
@@ -176,7 +179,7 @@ def refine(
     kept = int(sound.argmin())
     small = xp.ascontiguousarray(pairs.vectors[:, kept:])
     if backend.exact_arithmetic(data, small.shape[1]) == "float64":
-        inner = backend.fold(data, lambda block, _: chained_gram(xp, block @ small), FLOAT64)
+        inner = backend.projected_scatter(data, small)[0]
     else:
         # Each entry is taken from the product with the smaller of its two vectors.
         inner = xp.triu(small.T @ backend.exact_normal_product(data, small))

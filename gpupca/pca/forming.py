@@ -53,7 +53,7 @@ def form_covariance(
             check_range(backend, data, raw.squares, each=scaled)
         elif _out_of_range(raw.squares.sum(keepdims=True)):
             return None
-        elif scaled and _out_of_range(raw.squares):
+        elif scaled and arithmetic != "int8" and _out_of_range(raw.squares):
             # Only float64 can tell a constant column from one whose squares underflowed.
             exact = job.columns().variance
             if ((exact > 0) & (raw.squares < 1e-20)).any():

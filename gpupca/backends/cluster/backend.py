@@ -182,6 +182,17 @@ class ClusterBackend(Backend):
 
         return self._fold(data, product, 2 * vectors.shape[1], False)
 
+    def projected_scatter(
+        self, data: Centred, axes: Array, exact: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        if exact is not None:
+            return super().projected_scatter(data, axes, exact)
+
+        def scatter(backend: Backend, part: Centred, _: slice) -> Array:
+            return backend.projected_scatter(part, backend.asarray(axes))[0]
+
+        return self._fold(data, scatter, axes.shape[1], False), None
+
     def _by_column(
         self, data: Centred, sums: Callable[[Backend, Centred], tuple[np.ndarray, np.ndarray]]
     ) -> tuple[np.ndarray, np.ndarray]:

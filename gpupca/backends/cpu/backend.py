@@ -195,6 +195,14 @@ class CpuBackend(Backend):
         with self._walk(data, cell_work=2 * vectors.shape[1]) as walk:
             return passes.normal_product(walk, vectors)
 
+    def projected_scatter(
+        self, data: Centred, axes: Array, exact: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        if not choices.suits_fused_product(data, axes):
+            return super().projected_scatter(data, axes, exact)
+        with self._walk(data, cell_work=axes.shape[1]) as walk:
+            return compiled().product.projected_scatter(walk, axes, exact)
+
     def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
         if count and count < len(matrix) and len(matrix) >= PARTIAL_ORDER:
             return partial_eigh(matrix, count) or super().eigh(matrix)

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64
+from gpupca.backends.base import FLOAT64, add
 from gpupca.backends.cpu.blocks import Centring
 from gpupca.backends.cpu.compiled.pieces import Reader, write_pieces
 from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
+from gpupca.backends.rounding import chained_gram
 from gpupca.kernels.products import ROWS, SIDE, Space, normal_rows, project_rows
 from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk
 
 LONG_COPY = 1 << 18  # cells, worth sharing out
+CACHED_CELLS = 1 << 20  # few enough for a second product to find them in the cache
 
 
 class _Product:
@@ -54,16 +56,55 @@ def project(walk: Walk, axes: np.ndarray, out: Any) -> bool:
     return write_pieces(walk, writers, axes.dtype, product.unit, out)
 
 
+class _NormalSums:
+    """Each thread's running Bᵀ(B·V)."""
+
+    def __init__(self, walk: Walk, vectors: np.ndarray, threads: int) -> None:
+        self.product, centring = (
+            _Product(walk, vectors, threads),
+            Centring(walk.data, vectors.dtype),
+        )
+        self.readers, self.shape = [Reader(centring) for _ in range(threads)], vectors.shape
+        self.totals = [aligned_zeros(len(self.product.panels), FLOAT64) for _ in range(threads)]
+
+    def add(self, thread: int, chunk: Chunk, start: int, rows: slice) -> None:
+        product = self.product
+        for _, piece in self.readers[thread].pieces(chunk, start, rows, product.unit):
+            normal_rows(piece, product.panels, product.spaces[thread], self.totals[thread])
+
+    def total(self) -> np.ndarray:
+        (d, count), panels = self.shape, reduce(iadd, self.totals).reshape(self.product.shape)
+        return np.ascontiguousarray(panels.transpose(1, 0, 2).reshape(d, -1)[:, :count])
+
+
 def normal_product(walk: Walk, vectors: np.ndarray) -> np.ndarray:
-    (d, count), threads = vectors.shape, walk.threads_within_budget(vectors.size * 8)
-    product, centring = _Product(walk, vectors, threads), Centring(walk.data, vectors.dtype)
+    threads = walk.threads_within_budget(vectors.size * 8)
+    sums = _NormalSums(walk, vectors, threads)
+    turn_rows = walk.turn_rows(2 * vectors.shape[1], sums.product.unit)
+    list(walk.split(sums.add, threads, turn_rows, ROWS))
+    return sums.total()
+
+
+def projected_scatter(
+    walk: Walk, axes: np.ndarray, exact: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    count = axes.shape[1]
+    threads = walk.threads_within_budget(8 * max(count**2, 0 if exact is None else exact.size))
+    product, centring = _Product(walk, axes, threads), Centring(walk.data, axes.dtype)
     readers = [Reader(centring) for _ in range(threads)]
-    totals = [aligned_zeros(len(product.panels), FLOAT64) for _ in range(threads)]
+    sums = None if exact is None else _NormalSums(walk, exact, threads)
+    step = product.unit * max(1, CACHED_CELLS // (product.unit * len(axes)))
 
-    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
-        for _, piece in readers[thread].pieces(chunk, start, mine, product.unit):
-            normal_rows(piece, product.panels, product.spaces[thread], totals[thread])
+    def work(thread: int, chunk: Chunk, start: int, mine: slice) -> np.ndarray:
+        total = None
+        for part in cut(mine, step):
+            for _, piece in readers[thread].pieces(chunk, start, part, product.unit):
+                scores = np.empty((piece.rows, count), axes.dtype)
+                project_rows(product.panels, product.spaces[thread], piece, scores)
+                total = add(total, chained_gram(np, scores))
+            if sums is not None:
+                sums.add(thread, chunk, start, part)
+        return np.zeros((count, count)) if total is None else total
 
-    list(walk.split(work, threads, walk.turn_rows(2 * count, product.unit), ROWS))
-    panels = reduce(iadd, totals).reshape(product.shape)
-    return np.ascontiguousarray(panels.transpose(1, 0, 2).reshape(d, -1)[:, :count])
+    inner = reduce(iadd, walk.split(work, threads, walk.turn_rows(count, product.unit), ROWS))
+    return inner, None if sums is None else sums.total()

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Rounding, Scatter, float_rounding
+from gpupca.backends.base import FLOAT64, Scatter
 from gpupca.backends.cpu.blocks import stored_values
 from gpupca.backends.cpu.compiled.panel import symmetrise
 from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.results import all_finite, fill
 from gpupca.backends.cpu.walk import Walk, aligned_zeros, cut, moved
+from gpupca.backends.rounding import Rounding, float_rounding
 from gpupca.kernels import csr
 from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype

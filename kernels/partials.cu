@@ -1,4 +1,4 @@
-// Finishing a product whose long sums cuBLAS has made in short parts.
+// Around a product that cuBLAS makes in parts.
 
 template <typename Value>
 __device__ inline void put(Value &at, double value) { at = (Value)value; }
@@ -18,6 +18,18 @@ extern "C" __global__ void add_partials(const Real *__restrict__ partials, Index
   for (Index part = 0; part < count; part++) sum += partials[part * rows * columns + cell];
   if (column_shift) sum -= (row_shift ? row_shift[row] : 1) * column_shift[cell % columns];
   put(out[cell], row_factor ? sum * row_factor[row] : sum);
+}
+
+// Write `scale` times the row-major `vectors` (order x count) as two float16 matrices that add up
+// to it. Each is transposed and padded with zeros to width x pitch.
+extern "C" __global__ void cut_in_halves(const double *__restrict__ vectors, Index order,
+                                         Index count, double scale, Index width, Index pitch,
+                                         __half *__restrict__ parts) {
+  const Index cell = thread_number(), vector = cell / pitch, at = cell % pitch;
+  if (vector >= width) return;
+  const float value = vector < count && at < order ? scale * vectors[at * count + vector] : 0;
+  parts[cell] = __float2half_rn(value);
+  parts[width * pitch + cell] = __float2half_rn(value - __half2float(parts[cell]));
 }
 
 // Set `doubt` if one of the row-major `scores` is not finite, or if a row's squared scores,

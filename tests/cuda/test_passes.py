@@ -235,8 +235,11 @@ def test_the_order_of_the_threads_changes_no_bit(emulated, monkeypatch, shape):
         np.testing.assert_array_equal(emulated.to_host(got), want)
 
 
-@pytest.mark.parametrize("order", [5, 100])
-def test_eigh(cuda, order):
+@pytest.mark.parametrize("order", [5, 100, 130])
+def test_eigh(cuda, monkeypatch, order):
+    monkeypatch.setattr("gpupca.backends.cuda.backend.LARGEST_EIGH", 120)
+    if order != 100:
+        monkeypatch.delattr(cuda.xp.linalg, "eigh")  # the host takes the smallest and the largest
     matrix = np.cov(normal(300, order).T)
     values, vectors = cuda.eigh(cuda.asarray(matrix))
     vectors = cuda.to_host(vectors)

@@ -27,6 +27,7 @@ REDUCTIONS = frozenset(
 LONG_REDUCTION, FEW_BLOCKS = 2048, 64
 # Fewer products than this in one batch are not taken to be one for each row.
 MANY_PRODUCTS = 64
+LONGEST_SUM = 512
 _HERE = str(Path(__file__).parent)
 
 
@@ -41,6 +42,7 @@ class Counts:
     synchronisations: int = 0  # times that the host waits for the device
     tiny_products: int = 0  # members of a large batch of products, with a vector as an operand
     narrow_reductions: int = 0  # long reductions that CuPy gives only a few thread blocks
+    long_sums: int = 0  # float32 products of CuPy's whose sums are too long for equal terms
     multiply_adds: Counter = field(default_factory=Counter)  # of products, by the operands' type
     sites: dict[str, Counter] = field(default_factory=dict)
 
@@ -132,7 +134,8 @@ def _count_reduction(values, axis, result):
 
 def _count_batch(batch, rows, columns, depth, dtype):
     tiny = batch if batch >= MANY_PRODUCTS and 1 in (rows, columns, depth) else 0
-    count(tiny_products=tiny, **{dtype.name: batch * rows * columns * depth})
+    long = int(dtype == np.float32 and depth > LONGEST_SUM)
+    count(tiny_products=tiny, long_sums=long, **{dtype.name: batch * rows * columns * depth})
 
 
 def _count_product(name, left, right, result):
@@ -140,7 +143,8 @@ def _count_product(name, left, right, result):
         *batch, rows, columns = result.shape
         _count_batch(math.prod(batch), rows, columns, left.shape[-1], result.dtype)
     else:
-        count(**{result.dtype.name: math.isqrt(left.size * right.size * result.size)})
+        depth = math.isqrt(left.size * right.size // max(1, result.size))
+        _count_batch(1, result.size, 1, depth, result.dtype)
 
 
 def _count_einsum(subscripts, operands, result):

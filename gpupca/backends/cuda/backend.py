@@ -21,7 +21,7 @@ from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cuda.centring import Centring
 from gpupca.backends.cuda.chunks import DeviceChunk, SparseChunk, borrow_dense
 from gpupca.backends.cuda.column_sums import column_sums
-from gpupca.backends.cuda.device import find_device
+from gpupca.backends.cuda.device import LARGEST_EIGH, find_device
 from gpupca.backends.cuda.gemm import USUAL_DEPTH, product
 from gpupca.backends.cuda.keeping import keep
 from gpupca.backends.cuda.normal_product import (
@@ -41,6 +41,7 @@ from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter, SplitScatter
 from gpupca.backends.cuda.self_check import multiplies_bytes, tensor_core_truncation
 from gpupca.backends.cuda.slices import split_normal_product
 from gpupca.backends.cuda.tf32 import without_tf32
+from gpupca.backends.memory import require_memory
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
 
@@ -52,8 +53,6 @@ FLOAT32_SUM_ROWS = 1 << 17
 HOST_EIGH_ORDER = 64
 # CuPy's `sum` gives each column a few threads at most, so longer columns go to cuBLAS.
 SHORT_SUM = 256
-# With fewer vectors, float64 keeps up with memory on any device.
-LEAST_SPLIT_VECTORS = 2
 DLPACK_HOST = 1
 
 
@@ -231,7 +230,7 @@ class CudaBackend(Backend):
         return half_normal_product(self.device, data, squares) if offered else None
 
     def exact_arithmetic(self, data: Centred, count: int) -> str:
-        suits = working_dtype(data.source.dtype) == FLOAT32 and count >= LEAST_SPLIT_VECTORS
+        suits = working_dtype(data.source.dtype) == FLOAT32
         return "split" if suits and "split" in self._rates() else "float64"
 
     def exact_normal_product(self, data: Centred, vectors: Array) -> Array:
@@ -256,8 +255,12 @@ class CudaBackend(Backend):
         )
 
     def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
-        if len(matrix) > HOST_EIGH_ORDER:
+        order, host = len(matrix), CpuBackend()
+        if HOST_EIGH_ORDER < order <= LARGEST_EIGH:
             return super().eigh(matrix)
-        with self.dense_work(len(matrix)):
-            values, vectors = np.linalg.eigh(matrix.get())
-        return values[::-1], self.asarray(np.ascontiguousarray(vectors[:, ::-1]))
+        if order > LARGEST_EIGH:
+            what = f"The eigendecomposition of a matrix of order {order:,}"
+            require_memory(32 * order**2, host.hardware(), what, "Ask for fewer components.")
+        with self.dense_work(order):
+            values, vectors = host.eigh(matrix.get(), count)
+        return values, self.asarray(np.ascontiguousarray(vectors))

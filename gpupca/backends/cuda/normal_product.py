@@ -16,6 +16,7 @@ from gpupca.backends.cuda.gemm import (
     product,
     strided,
 )
+from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.passes import run_pass
 from gpupca.backends.cuda.scatter import ALIGNMENT
 from gpupca.sources.centred import Centred
@@ -111,17 +112,17 @@ def half_normal_product(
     def apply(vectors: Array) -> Array:
         count, width = vectors.shape[1], round_up(vectors.shape[1], ALIGNMENT)
         # In two parts, the vectors keep six digits for no further read of B.
-        parts, scaled = xp.zeros((2, width, pitch), np.float16), HALF_LENGTH * vectors.T
-        parts[0, :count, :order] = scaled
-        parts[1, :count, :order] = scaled - parts[0, :count, :order]
+        parts = xp.empty((1, 2 * width, pitch), np.float16)
+        vectors = xp.ascontiguousarray(vectors, FLOAT64)
+        arguments = vectors, order, count, HALF_LENGTH, width, pitch, parts
+        Program("partials.cu").launch(device, "cut_in_halves", width * pitch, *arguments)
         step = min(MOST_CELLS // pitch, device.buffer_bytes() // (16 * width))
         step, total = max(RUN, step // RUN * RUN), None
         for start in range(0, height, step):
             block = copy[start : min(height, start + step)]
             partials = xp.empty((1, 2 * width, len(block)), FLOAT32)
             scores = xp.empty((width, len(block)), np.float16)
-            left = parts.reshape(1, 2 * width, pitch)
-            multiply_batches(device, left, block.T[None], partials, 1 / HALF_LENGTH)
+            multiply_batches(device, parts, block.T[None], partials, 1 / HALF_LENGTH)
             add_partials(device, partials.reshape(2, *scores.shape), scores)
             part = product(device, block.T, scores.T, HALF_STEP_DEPTH, FLOAT64)
             total = part if total is None else xp.add(total, part, out=total)

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
 from gpupca.linalg.row_job import RowJob
+from gpupca.pca.rows import Scores
 from gpupca.sources.base import Source
 from gpupca.variants.robust.fit import Pursuit, lost_lines
 from gpupca.variants.robust.plan import pursuit_seconds
@@ -21,7 +22,7 @@ class RobustPCA(LinearProjection):
     """Split X into a low-rank part, sparse corruption of any size, and small dense noise.
 
     The rank is found, not given. `transform` ignores the corrupt cells of new rows. `score` and
-    the exports, such as `to_sklearn`, take every cell at face value.
+    `to_sklearn` take every cell at face value.
 
     Parameters
     ----------
@@ -192,6 +193,12 @@ class RobustPCA(LinearProjection):
         super()._complete_rebuilt()
         least = self.tol * np.sqrt(self.explained_variance_.sum() * self.n_features_in_)
         self._cut = float(max(CUT_STDS * np.sqrt(self.noise_variance_), least))
+
+    def _scores(self, dtype: np.dtype) -> Scores:
+        raise TypeError(
+            "RobustPCA's transform is not linear, as it ignores corrupt cells. For a linear map "
+            "with the same components, export PCA(model.n_components_).fit(model.low_rank_)."
+        )
 
     def _scores_job(self, source: Source) -> RowJob:
         model = self._standardiser(), self.components_, self.explained_variance_, self._cut

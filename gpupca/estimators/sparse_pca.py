@@ -180,13 +180,13 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructin
         array([[2.]])
         """
         source = self._source(X)
-        dtype, centring = self._result_dtype(source), Standardiser(self.mean_)
-        job = Scores(centring, self._axes(), dtype, self._total_variance).job()
+        job = self._scores(self._result_dtype(source)).job()
         return self._for_output(self._each_row(source, job), X)
 
-    def _axes(self) -> np.ndarray:
+    def _scores(self, dtype: np.dtype) -> Scores:
         check_number("ridge_alpha", self.ridge_alpha, 0)
-        return ridge_axes(self.components_, self.ridge_alpha)
+        axes = ridge_axes(self.components_, self.ridge_alpha)
+        return Scores(Standardiser(self.mean_), axes, dtype, self._total_variance)
 
     def _complete_rebuilt(self) -> None:
         self._total_variance = float(np.sum(vars(self).get("explained_variance_", 0)))

@@ -34,7 +34,7 @@ def tensor_source(tensor: Any) -> Source:
 def _detached_source(tensor: Any) -> Source:
     if tensor.layout == sys.modules["torch"].strided:
         tensor = tensor.resolve_neg()
-        return CudaTensor(tensor) if tensor.is_cuda else HostTensor(_numpy_view(tensor))
+        return CudaTensor(tensor) if tensor.is_cuda else HostTensor(numpy_view(tensor))
     if tensor.dense_dim():
         raise TypeError("Hybrid sparse tensors cannot be read. Pass X.to_dense().")
     matrix = _sparse_view(tensor)
@@ -55,7 +55,7 @@ def _numpy_dtype(tensor: Any) -> np.dtype:
     return np.dtype(scalar)
 
 
-def _numpy_view(tensor: Any) -> np.ndarray:
+def numpy_view(tensor: Any) -> np.ndarray:
     """The bits go across as integers, because `numpy()` refuses bfloat16 and the 8-bit floats."""
     dtype = _numpy_dtype(tensor)
     bits = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")
@@ -83,7 +83,7 @@ def _sparse_view(tensor: Any) -> SimpleNamespace:
         raise TypeError(f"Tensors in the layout {tensor.layout} cannot be read. Convert X to CSR.")
     data = parts["data"]
     if not tensor.is_cuda:
-        parts = {name: _numpy_view(part) for name, part in parts.items()}
+        parts = {name: numpy_view(part) for name, part in parts.items()}
     elif _numpy_dtype(data).type.__module__ == "ml_dtypes":  # types that CuPy may not take
         parts["data"] = data.float()
     return SimpleNamespace(

@@ -8,6 +8,8 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define fmaxf(a, b) ((b) > (a) ? (b) : (a))  // like CUDA's, it passes over a NaN in `b`
 #define fabsf __builtin_fabsf
+#define fabs __builtin_fabs
+#define sqrt __builtin_sqrt
 
 struct Dimension { unsigned x; };
 static thread_local Dimension threadIdx, blockIdx, blockDim;

@@ -1,0 +1,1 @@
+"""One PCA for each matrix of a batch."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 _MODULES = {
     "precompile": "config",
     "show_config": "config",
+    "BatchedPCA": "estimators.batched_pca",
     "IncrementalPCA": "estimators.incremental",
     "KernelPCA": "estimators.kernel_pca",
     "Monitor": "estimators.monitor",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from gpupca import plot as plot
     from gpupca.config import precompile as precompile
     from gpupca.config import show_config as show_config
+    from gpupca.estimators.batched_pca import BatchedPCA as BatchedPCA
     from gpupca.estimators.incremental import IncrementalPCA as IncrementalPCA
     from gpupca.estimators.kernel_pca import KernelPCA as KernelPCA
     from gpupca.estimators.monitor import Monitor as Monitor

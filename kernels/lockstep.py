@@ -91,5 +91,8 @@ def _gather(code: Any, stack: Any, walk: Any) -> Any:
 
 @instruction
 def _scatter(code: Any, stack: Any, walk: Any, vector: Any) -> None:
-    for lane, address in enumerate(_addresses(code, stack, walk)):
+    if stack.dtype == np.float32:
+        vector = code.fptrunc(vector, code.vector(code.f32, LANES))
+    # Spare lanes share the last member's address, so its own lane must come after them.
+    for lane, address in reversed(list(enumerate(_addresses(code, stack, walk)))):
         code.store(code.extract_element(vector, code.i32(lane)), address)

@@ -1,13 +1,14 @@
 """The eigenpairs of a batch of symmetric matrices: Householder's reduction, then implicit QL.
 
 Every branch of the scalar algorithm is a choice between lanes here, and a lane that has finished
-is rotated by exactly nothing. So a member's result does not depend on its neighbours.
+is rotated by exactly nothing. So a member's result does not depend on its neighbours. The
+rotations are recorded, and then undone on only the eigenvectors that are wanted.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from gpupca.kernels.jit import Strided, helper, kernel
+from gpupca.kernels.jit import Strided, helper, inlined, kernel
 from gpupca.kernels.lockstep import (
     LANES,
     divide,
@@ -19,22 +20,25 @@ from gpupca.kernels.lockstep import (
     unless_under,
     where,
     with_sign,
+    write,
 )
 from gpupca.kernels.simd import is_zero, maximum
 
 NEGLIGIBLE = 2.0**-53  # of the largest cell
-SWEEPS_EACH = 30
+BLOCK = 4  # eigenvectors that share each load of a rotation
 
 
 class Space(NamedTuple):
-    """A thread's own vectors."""
+    """A thread's own memory. All but `tops` holds vectors."""
 
     matrix: np.ndarray  # the upper triangle, and then the reflectors
-    axes: np.ndarray  # rows
+    rotations: np.ndarray  # the cosine and the sine of each, in order
+    block: np.ndarray  # BLOCK cells for each row
     diagonal: np.ndarray
     beside: np.ndarray  # the cells next to the diagonal
     gains: np.ndarray  # 2 / vᵀv of each reflector
     image: np.ndarray
+    tops: np.ndarray  # the row at which each sweep of rotations ended
     order: int
 
 
@@ -42,7 +46,7 @@ class Space(NamedTuple):
 def eigenpairs(
     matrices: Strided, tie: float, values: np.ndarray, vectors: np.ndarray, space: Space
 ) -> None:
-    """The largest values, descending, and their vectors as rows. NaN if QL does not converge.
+    """The largest values, descending, and their vectors as rows. NaN if QL runs out of room.
 
     The first cell within the ratio `tie` of a vector's largest is positive.
     """
@@ -56,21 +60,29 @@ def eigenpairs(
             for j in range(i, m):
                 put(space.matrix, i * m + j, read(matrices, first, i, j) * unit)
         _tridiagonalise(space)
-        _multiply_reflectors(space)
-        if not _diagonalise(space):
-            size = filled(np.nan)
-        _orient(space, tie)
-        put(space.image, 0, size)
-        for lane in range(min(LANES, members - first)):
-            for place in range(count):
-                best, largest = 0, -np.inf
-                for i in range(m):
-                    value = space.diagonal[i * LANES + lane]
-                    best, largest = i if value > largest else best, max(largest, value)
-                space.diagonal[best * LANES + lane] = -np.inf
-                values[first + lane, place] = max(largest, 0.0) * space.image[lane]
+        sweeps, used = _diagonalise(space)
+        put(space.image, 0, filled(np.nan) if sweeps == len(space.tops) else size)
+        for start in range(0, count, BLOCK):
+            width = min(BLOCK, count - start)
+            for cell in range(BLOCK * m):
+                put(space.block, cell, filled(0.0))
+            for lane in range(min(LANES, members - first)):
+                for place in range(width):
+                    best, largest = 0, -np.inf
+                    for i in range(m):
+                        value = space.diagonal[i * LANES + lane]
+                        best, largest = i if value > largest else best, max(largest, value)
+                    space.diagonal[best * LANES + lane] = -np.inf
+                    space.block[(best * BLOCK + place) * LANES + lane] = 1
+                    values[first + lane, start + place] = max(largest, 0.0) * space.image[lane]
+            _rotate_back(space, sweeps, used)
+            _reflect_back(space)
+            for place in range(width):
+                sign = _sign(space, place, tie)
                 for j in range(m):
-                    vectors[first + lane, place, j] = space.axes[(best * m + j) * LANES + lane]
+                    write(
+                        vectors, first, start + place, j, get(space.block, j * BLOCK + place) * sign
+                    )
 
 
 @helper
@@ -108,28 +120,14 @@ def _tridiagonalise(space: Space) -> None:
 
 
 @helper
-def _multiply_reflectors(space: Space) -> None:
-    a, axes, m = space.matrix, space.axes, space.order
-    for cell in range(m * m):
-        put(axes, cell, filled(0.0))
-    for i in range(m):
-        put(axes, i * m + i, filled(1.0))
-    for step in range(m - 2, -1, -1):
-        for i in range(step + 1, m):
-            along = filled(0.0)
-            for j in range(step + 1, m):
-                along = along + get(axes, i * m + j) * get(a, step * m + j)
-            along = along * get(space.gains, step)
-            for j in range(step + 1, m):
-                put(axes, i * m + j, get(axes, i * m + j) - along * get(a, step * m + j))
+def _diagonalise(space: Space) -> tuple[int, int]:
+    """Returns the sweeps made, or len(tops) for too many, and the vectors of `rotations` used.
 
-
-@helper
-def _diagonalise(space: Space) -> bool:
-    """Each lane takes Wilkinson's shift from its own first block that is not yet diagonal."""
-    d, e, axes, m = space.diagonal, space.beside, space.axes, space.order
+    Each lane takes Wilkinson's shift from its own first block that is not yet diagonal.
+    """
+    d, e, m, used = space.diagonal, space.beside, space.order, 0
     zero, one = filled(0.0), filled(1.0)
-    for _ in range(SWEEPS_EACH * m):
+    for sweep in range(len(space.tops)):
         top, corner, below, link = m, zero, zero, zero
         for i in range(m - 2, -1, -1):
             cell = unless_under(get(e, i), filled(NEGLIGIBLE))
@@ -137,7 +135,8 @@ def _diagonalise(space: Space) -> bool:
             corner, below = where(cell, get(d, i), corner), where(cell, get(d, i + 1), below)
             link, top = where(cell, cell, link), top if is_zero(cell) else i
         if top == m:
-            return True
+            return sweep, used
+        space.tops[sweep] = top
         half = (below - corner) * 0.5
         shift = corner - divide(
             link * link, half + with_sign(root(half * half + link * link), half)
@@ -157,24 +156,72 @@ def _diagonalise(space: Space) -> bool:
             moved = sine * length
             put(d, i + 1, g + moved)
             g = cosine * length - b
-            for j in range(i * m, i * m + m):
-                upper, lower = get(axes, j), get(axes, j + m)
-                put(axes, j + m, sine * upper + cosine * lower)
-                put(axes, j, cosine * upper - sine * lower)
+            put(space.rotations, used, cosine)
+            put(space.rotations, used + 1, sine)
+            used += 2
         put(d, top, get(d, top) - moved)
         put(e, top, where(joined, g, zero))
-    return False
+    return len(space.tops), used
 
 
 @helper
-def _orient(space: Space, tie: float) -> None:
-    axes, m, one = space.axes, space.order, filled(1.0)
-    for start in range(0, m * m, m):
-        largest = leading = filled(0.0)
-        for j in range(start, start + m):
-            largest = maximum(largest, with_sign(get(axes, j), one))
-        for j in range(start + m - 1, start - 1, -1):
-            cell = unless_under(get(axes, j), largest * (1 - tie))
-            leading = where(cell, cell, leading)
-        for j in range(start, start + m):
-            put(axes, j, get(axes, j) * with_sign(one, leading))
+def _rotate_back(space: Space, sweeps: int, used: int) -> None:
+    """Take the block from the diagonal matrix's eigenvectors to the tridiagonal one's."""
+    block, last = space.block, BLOCK * (space.order - 1)
+    for sweep in range(sweeps - 1, -1, -1):
+        top = BLOCK * space.tops[sweep]
+        w, x, y, z = _row(block, top)
+        for at in range(top, last, BLOCK):
+            used -= 2
+            turn = get(space.rotations, used), get(space.rotations, used + 1)
+            w, x = _rotate(block, at, w, turn), _rotate(block, at + 1, x, turn)
+            y, z = _rotate(block, at + 2, y, turn), _rotate(block, at + 3, z, turn)
+        _set_row(block, last, w, x, y, z)
+
+
+@helper
+def _reflect_back(space: Space) -> None:
+    """Take the block on to the eigenvectors of the matrix itself."""
+    block, m = space.block, space.order
+    for step in range(m - 2, -1, -1):
+        a = b = c = d = filled(0.0)
+        for j in range(step + 1, m):
+            v, (w, x, y, z) = get(space.matrix, step * m + j), _row(block, j * BLOCK)
+            a, b, c, d = a + v * w, b + v * x, c + v * y, d + v * z
+        gain = get(space.gains, step)
+        a, b, c, d = a * gain, b * gain, c * gain, d * gain
+        for j in range(step + 1, m):
+            v, (w, x, y, z) = get(space.matrix, step * m + j), _row(block, j * BLOCK)
+            _set_row(block, j * BLOCK, w - v * a, x - v * b, y - v * c, z - v * d)
+
+
+@helper
+def _sign(space: Space, place: int, tie: float) -> Any:
+    largest = leading = filled(0.0)
+    for j in range(space.order):
+        largest = maximum(largest, with_sign(get(space.block, j * BLOCK + place), filled(1.0)))
+    for j in range(space.order - 1, -1, -1):
+        cell = unless_under(get(space.block, j * BLOCK + place), largest * (1 - tie))
+        leading = where(cell, cell, leading)
+    return with_sign(filled(1.0), leading)
+
+
+@inlined
+def _rotate(block: np.ndarray, at: int, upper: Any, turn: tuple[Any, Any]) -> Any:
+    """Stores the upper cell of a rotated pair, and returns the lower."""
+    (cosine, sine), lower = turn, get(block, at + BLOCK)
+    put(block, at, cosine * upper + sine * lower)
+    return cosine * lower - sine * upper
+
+
+@inlined
+def _row(block: np.ndarray, at: int) -> tuple[Any, Any, Any, Any]:
+    return get(block, at), get(block, at + 1), get(block, at + 2), get(block, at + 3)
+
+
+@inlined
+def _set_row(block: np.ndarray, at: int, w: Any, x: Any, y: Any, z: Any) -> None:
+    put(block, at, w)
+    put(block, at + 1, x)
+    put(block, at + 2, y)
+    put(block, at + 3, z)

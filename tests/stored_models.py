@@ -34,6 +34,11 @@ CASES = {
     "robust": (gpupca.RobustPCA(), ROWS, "transform"),
     "trimmed": (gpupca.TrimmedPCA(2), ROWS, "transform"),
     "probabilistic": (gpupca.ProbabilisticPCA(2), np.where(ROWS > 14, np.nan, ROWS), "impute"),
+    "batched": (
+        gpupca.BatchedPCA(2, scale=True, whiten=True),
+        STEEP.reshape(4, 15, 5),
+        "transform",
+    ),
     "pcr": (gpupca.PCR(3), ROWS, "predict"),
     "pcrcv": (gpupca.PCRCV(4, cv=KFold(3)), ROWS, "predict"),
     "pruner": (gpupca.CorrelationPruner(0.6), ROWS, "transform"),

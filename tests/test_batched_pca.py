@@ -8,14 +8,13 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.exceptions import NotFittedError
 
-from gpupca import PCA
+from gpupca import PCA, BatchedPCA
 from gpupca.backends.batched import cpu
-from gpupca.estimators.batched_pca import BatchedPCA
 from gpupca.variants.batched import fit
 from tests import emulation
 from tests.conftest import HAS_GPU
 from tests.optional import da, given, st, torch
-from tests.reference import assert_promise, cloud
+from tests.reference import assert_promise, assert_scores, cloud
 
 
 @pytest.fixture(params=["numpy", "kernels", "cuda"])
@@ -94,6 +93,15 @@ def test_each_member_is_its_own_pca(batched, shape, settings):
         np.testing.assert_allclose(scores[i], alone.transform(rows), atol=1e-8)
         rebuilt = alone.inverse_transform(scores[i])
         np.testing.assert_allclose(model.inverse_transform(scores)[i], rebuilt, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(30, 3), (40, 24), (5, 600)])
+def test_float32_scores_keep_their_digits_far_from_zero(batched, shape):
+    X = (plain(3, *shape) + 1e5).astype(np.float32)
+    model = batched().fit(X)
+    scores = model.transform(X)
+    for index, rows in enumerate(X):
+        assert_scores(member(model, index), rows, scores[index])
 
 
 def test_loadings_that_tie_take_their_sign_from_the_first(batched):

@@ -74,6 +74,26 @@ class Batches:
         _, values, vectors = self.xp.linalg.svd(tall, full_matrices=False)
         return values[:, :count] ** 2, vectors[:, :count]
 
+    def multiply(
+        self, values: Array, before: Array, matrices: Array, after: Array, out: Array
+    ) -> None:
+        """Set `out` to (values − before) @ matrices + after, in the type of `matrices`.
+
+        The two shifts have one row for each member, or are None.
+        """
+        xp, dtype = self.xp, matrices.dtype
+        if before is None:
+            rows = values.astype(dtype, copy=False)
+        else:
+            high = before.astype(dtype)
+            rows = xp.subtract(values, high, dtype=dtype)
+            if dtype != FLOAT64:
+                rows -= (before - high).astype(dtype)
+        result = rows @ matrices
+        if after is not None:
+            result += after.astype(dtype)
+        out[...] = result
+
     def oriented(self, rows: Array, tie: float) -> Array:
         """With the first cell within the ratio `tie` of each row's largest made positive."""
         xp, sizes = self.xp, self.xp.abs(rows)

@@ -1,11 +1,11 @@
-"""Scores and reconstructions: each member's rows times its own matrix, in float64."""
+"""Scores and reconstructions: each member's rows times its own matrix."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpupca.backends.base import Backend, Hardware
+from gpupca.backends.base import FLOAT64, Backend, Hardware
 from gpupca.backends.batched import batches_on
 from gpupca.backends.batched.arrays import CELL_BYTES
 from gpupca.linalg.projection import overflow_error
@@ -13,6 +13,8 @@ from gpupca.linalg.promise import mean_squares, null_deviation
 from gpupca.sources.base import Source
 from gpupca.sources.stack import Stack
 from gpupca.variants.batched.fit import each_chunk
+
+LONGEST_SUM = 256  # that keeps the scores' digits in float32, in any order
 
 
 class Product(NamedTuple):
@@ -41,18 +43,24 @@ class Product(NamedTuple):
         batches = batches_on(backend, (members, n, longest))
         step = max(1, backend.hardware().buffer_bytes // (4 * CELL_BYTES * longest))
 
+        # Whitening and scaling give float64 matrices, as they magnify rounding.
+        arithmetic = np.promote_types(self.dtype, self.matrices.dtype)
+        arithmetic = arithmetic if d <= LONGEST_SUM else FLOAT64
+
         def fill_chunk(span: slice) -> None:
-            matrices = backend.asarray(self.matrices[span], np.float64)
+            matrices = backend.asarray(self.matrices[span], arithmetic)
+            before, after = (
+                None if shift is None else backend.asarray(shift[span, None], FLOAT64)
+                for shift in (self.before, self.after)
+            )
             for rows in (slice(top, top + step) for top in range(0, n, step)):
-                values = batches.upload(self.stack.read(span, rows))
-                shift = 0.0 if self.before is None else backend.asarray(self.before[span, None])
-                result = xp.subtract(values, shift, dtype=np.float64) @ matrices
-                if self.after is not None:
-                    result += backend.asarray(self.after[span, None])
-                result = result.astype(self.dtype, copy=False)
+                values, place = batches.upload(self.stack.read(span, rows)), out[span, rows]
+                result = place if isinstance(out, xp.ndarray) else xp.empty(place.shape, self.dtype)
+                batches.multiply(values, before, matrices, after, result)
                 if not bool(xp.isfinite(result).all()):
                     self._check(backend.to_host(values), backend.to_host(result), span.start)
-                out[span, rows] = backend.to_host(result) if isinstance(out, np.ndarray) else result
+                if result is not place:
+                    place[...] = backend.to_host(result)
 
         each_chunk(batches, fill_chunk)
 

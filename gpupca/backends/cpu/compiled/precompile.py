@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from gpupca.backends.base import FLOAT32, FLOAT64
-from gpupca.backends.cpu import block_passes, machine
+from gpupca.backends.batched.cpu import CpuBatches
+from gpupca.backends.cpu import CpuBackend, block_passes, machine
 from gpupca.backends.cpu.compiled import narrow, panel, sparse
 from gpupca.backends.cpu.compiled import product as fused
 from gpupca.backends.cpu.walk import Walk
@@ -26,6 +27,15 @@ def compile_all() -> None:
     for dtype in (FLOAT32, FLOAT64):
         data = Centred(as_source(scipy.sparse.csr_array(np.ones((4, 4), dtype))))
         _sparse(Walk(data, 1, compiled=True, shares_blas=False))
+        _batched(np.ones((4, 4, 4), dtype))
+
+
+def _batched(values: np.ndarray) -> None:
+    batches = CpuBatches(CpuBackend(), (1 << 20, 4, 4))
+    _, scatters = batches.moments(values, None, True)
+    batches.eigenpairs(scatters, 4, 0.0)
+    for dtype in dict.fromkeys([values.dtype, FLOAT64]):
+        batches.multiply(values, None, scatters, None, np.empty(values.shape, dtype))
 
 
 def _dense(walk: Walk) -> None:

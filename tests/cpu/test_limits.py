@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import threading
-from types import SimpleNamespace
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -32,6 +31,7 @@ V2, V1 = "anon 300\nfile 5000\nshmem 100\n", "rss 1\ntotal_rss 300\ntotal_shmem 
 def test_free_memory_respects_control_groups(tmp_path, monkeypatch, membership, limit_file, stat):
     monkeypatch.setattr(free_memory, "MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(free_memory, "GROUPS", tmp_path)
+    monkeypatch.setattr(free_memory, "_limited_groups", free_memory._limited_groups.__wrapped__)
     assert free_memory.free_bytes() > 1000
     (tmp_path / "cgroup").write_text(membership)
     limit = tmp_path / limit_file
@@ -64,10 +64,9 @@ def host(monkeypatch):
 
     def arrange(cores, libraries=None):
         monkeypatch.setattr(blas_threads.joblib, "cpu_count", lambda: cores)
+        monkeypatch.setattr(blas_threads, "_HOST_CORES", 64)
         if libraries is not None:
-            found = SimpleNamespace(lib_controllers=libraries)
-            controller = SimpleNamespace(select=lambda user_api: found)
-            monkeypatch.setattr(blas_threads, "ThreadpoolController", lambda: controller)
+            monkeypatch.setattr(blas_threads, "_FOUND", libraries)
         forget()
 
     def forget():
@@ -116,7 +115,9 @@ def test_a_thread_that_outlives_the_main_one_can_fit():
 import threading, numpy, gpupca
 def job():
     threading.main_thread().join()
-    gpupca.PCA(3, backend="cpu").fit(numpy.random.default_rng(0).standard_normal((50_000, 40)))
+    X = numpy.random.default_rng(0).standard_normal((70_000, 40))
+    gpupca.PCA(3, backend="cpu").fit(X)
+    [getattr(gpupca, name) for name in gpupca.__all__]
     print("fitted")
 threading.Thread(target=job).start()
 """

@@ -24,6 +24,9 @@ PATIENCE_SECONDS = 20.0
 LIMIT_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
 # From 3.8, threadpoolctl heeds only the first thread to set OpenBLAS's count, until this call.
 _release_openblas = getattr(OpenBLASController, "clear_controlling_thread", lambda force: None)
+_HOST_CORES = os.cpu_count() or 1
+# Searching the process takes longer than a small fit, and NumPy's and SciPy's are loaded by now.
+_FOUND = ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @cache
@@ -32,9 +35,8 @@ def _libraries() -> tuple[list[LibController], list[LibController]]:
 
     Some packages bundle a BLAS built without threads, whose count of 1 is not the user's wish.
     """
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
     unthreaded = ("disabled", "sequential")
-    found = [one for one in found if getattr(one, "threading_layer", None) not in unthreaded]
+    found = [one for one in _FOUND if getattr(one, "threading_layer", None) not in unthreaded]
     local = [library for library in found if _counts_by_thread(library)]
     return [library for library in found if library not in local], local
 
@@ -102,8 +104,9 @@ class _Gate:
             self.holders[me] = caller.mode = mode
             # BLAS counts the host's cores, and knows nothing of a container's quota.
             most = 1 if mode == "single" else _cores(_affinity())
-            self.limit.impose(process_wide, most)
-            caller.limit.impose(per_thread, most)
+            if most == 1 or most < _HOST_CORES:
+                self.limit.impose(process_wide, most)
+                caller.limit.impose(per_thread, most)
 
     def _wait(self, me: int, mode: Mode) -> bool:
         def my_turn() -> bool:
@@ -161,7 +164,7 @@ def limit_own_thread() -> None:
 
 
 def _affinity() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _HOST_CORES
 
 
 @cache

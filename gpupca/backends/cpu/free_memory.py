@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -34,17 +35,23 @@ def _left_by_ulimit() -> Iterator[int]:
 
 
 def _left_by_groups(host_bytes: int) -> Iterator[int]:
+    for folder, limit_file, held in _limited_groups(host_bytes):
+        with suppress(OSError, ValueError):
+            usage = map(str.split, (folder / "memory.stat").read_text().splitlines())
+            used = sum(int(size) for name, size in usage if name in held)
+            yield int((folder / limit_file).read_text()) - used
+
+
+@cache
+def _limited_groups(host_bytes: int) -> list[tuple[Path, str, tuple[str, str]]]:
     """Slurm limits a group above the process's own. A container sees its own group as the root."""
-    with suppress(OSError):
-        for line in MEMBERSHIP.read_text().splitlines():
-            _, controller, own = line.split(":", 2)
-            if controller not in CONTROLLERS:
-                continue
+    limited = []
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+        _, controller, own = line.split(":", 2)
+        for group in (Path(own), *Path(own).parents) if controller in CONTROLLERS else ():
+            folder = GROUPS / controller / group.relative_to("/")
             limit_file, held = CONTROLLERS[controller]
-            for group in (Path(own), *Path(own).parents):
-                folder = GROUPS / controller / group.relative_to("/")
-                with suppress(OSError, ValueError):  # no such file, or it says "max"
-                    limit = int((folder / limit_file).read_text())
-                    if limit < host_bytes:
-                        usage = map(str.split, (folder / "memory.stat").read_text().splitlines())
-                        yield limit - sum(int(size) for name, size in usage if name in held)
+            with suppress(OSError, ValueError):  # no such file, or it says "max"
+                if int((folder / limit_file).read_text()) < host_bytes:
+                    limited.append((folder, limit_file, held))
+    return limited

@@ -51,7 +51,8 @@ def on_threads(work: Callable[[int], Result], threads: int) -> list[Result]:
             others.append(_pool().submit(_in_pool, work, thread))
         return [_in_pass(work, 0), *(other.result() for other in others)]
     finally:
-        wait([other for other in others if not other.cancel()])
+        if running := [other for other in others if not (other.done() or other.cancel())]:
+            wait(running)
 
 
 def share(length: int, thread: int, threads: int, unit: int = 1) -> slice:

@@ -223,7 +223,7 @@ def _strips(order: int, threads: int, unit: int) -> list[tuple[int, int]]:
 
 
 def symmetrise(matrix: np.ndarray, threads: int) -> None:
-    strips = _strips(len(matrix), threads if len(matrix) > 256 else 1, 8)
+    strips = _strips(len(matrix), threads if len(matrix) > 640 else 1, 8)
     on_threads(lambda thread: mirror(matrix, *strips[thread]), len(strips))
 
 

@@ -29,5 +29,5 @@ $(BIN)/python:
 
 # has-NAME records that the extra NAME is installed.
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

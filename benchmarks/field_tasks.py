@@ -20,7 +20,7 @@ from sklearn.impute import SimpleImputer
 import gpupca
 from benchmarks.data import host, row_blocks
 from benchmarks.pca_tasks import Fit
-from benchmarks.peers import PEERS
+from benchmarks.peers import PEERS, share_blas_kernels
 from benchmarks.reference import leading_eigenvalues
 from benchmarks.task import Call, Contender, Judge, Quality, Task, variance_quality
 
@@ -152,6 +152,7 @@ class Genotypes(Task):
     def _plink(self, X: Any) -> Call:
         if not shutil.which("plink2"):
             raise ModuleNotFoundError("plink2 is not installed", name="plink2")
+        share_blas_kernels()
         folder, (rows, columns) = TemporaryDirectory(), X.shape
         command = ["plink2", "--bfile", Path(X.location).with_suffix(""), "--silent"]
         command += ["--pca", self.n_components, "meanimpute", "--threads", joblib.cpu_count()]

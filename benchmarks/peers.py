@@ -7,14 +7,26 @@ from typing import Any
 import numpy as np
 import sklearn
 import sklearn.decomposition
+from threadpoolctl import threadpool_info
 
 from benchmarks.data import host
+
+
+def share_blas_kernels() -> None:
+    """An older OpenBLAS that does not know this processor falls back to very slow kernels.
+
+    This tells any that is loaded later, here or in a child process, to use those of NumPy's.
+    """
+    for library in threadpool_info():
+        if library["internal_api"] == "openblas" and "numpy" in library["filepath"]:
+            os.environ.setdefault("OPENBLAS_CORETYPE", library["architecture"])
 
 
 class Faiss:
     """faiss's PCAMatrix on all rows. By default it would take a sample."""
 
     def __init__(self, n_components: int) -> None:
+        share_blas_kernels()
         import faiss
 
         self.faiss, self.count = faiss, n_components

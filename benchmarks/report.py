@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+from threadpoolctl import threadpool_info
 
 from benchmarks.measure import Entry, Result
 from benchmarks.workload import has_gpu
@@ -32,6 +33,11 @@ def machine() -> dict[str, Any]:
     return {
         "cpu": next(models, platform.machine()),
         "cores": joblib.cpu_count(),
+        "blas": [
+            f"{one['prefix']} {one['version']} {one.get('architecture', '')}".strip()
+            for one in threadpool_info()
+            if one["user_api"] == "blas"
+        ],
         "gpu": gpu,
         "python": platform.python_version(),
         "packages": {

@@ -82,7 +82,7 @@ class DaskSource(Source):
 
     @cached_property
     def order(self) -> RowOrder:
-        return RowOrder(self.shape[0], self._counted.numblocks[0])
+        return RowOrder(self.shape, self._counted.numblocks[0])
 
     @property
     def in_columns(self) -> bool:
@@ -157,7 +157,7 @@ class DaskSource(Source):
         for span, chunks in self.bands(transposed):
             values = stack(list(map(self._on_host, dask.compute(*chunks))), transposed)
             band = sources.as_source(values)
-            marks.append(RowOrder.mark(band, span, transposed, self.order.step))
+            marks.append(self.order.grid.mark(band, span, transposed))
             for start, chunk in band.chunks(max_rows, transposed):
                 yield span.start + start, chunk
         self.release()

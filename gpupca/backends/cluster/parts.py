@@ -7,7 +7,7 @@ import numpy as np
 
 from gpupca.sources.base import Source, stack
 from gpupca.sources.dask import DaskSource, chunk_source, lies_on_gpu
-from gpupca.sources.row_order import Marks, RowOrder
+from gpupca.sources.row_order import Grid, Marks
 from gpupca.sources.views import ColumnSubset, RowSubset
 
 View = RowSubset | ColumnSubset
@@ -23,10 +23,8 @@ class Part:
     allow_missing: bool
     views: tuple[tuple[type[View], np.ndarray], ...] = ()
 
-    def open(
-        self, chunks: list[Any], on_host: bool, step: int | None
-    ) -> tuple[Source, Marks | None]:
-        """The part, and with a `step`, the marks by which the order of its rows is checked."""
+    def open(self, chunks: list[Any], on_host: bool, grid: Grid) -> tuple[Source, Marks]:
+        """The part, and the marks by which the order of its rows is checked."""
         if on_host:
             chunks = [chunk.get() if lies_on_gpu(chunk) else chunk for chunk in chunks]
         pieces = [chunk_source(chunk, self.allow_missing) for chunk in chunks]
@@ -41,7 +39,7 @@ class Part:
                 f"have {found:,}. If their sizes change each time they are computed, pass "
                 "X.persist(). Otherwise call X.compute_chunk_sizes()."
             )
-        marks = None if step is None else RowOrder.mark(source, self.band, self.transposed, step)
+        marks = grid.mark(source, self.band, self.transposed)
         for view, indices in self.views:
             source = view(source, indices)
         return source, marks

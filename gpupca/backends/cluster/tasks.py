@@ -14,7 +14,7 @@ from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cpu.blas_threads import blas_mode
 from gpupca.backends.work import Work
 from gpupca.sources.base import Source
-from gpupca.sources.row_order import Marks
+from gpupca.sources.row_order import Grid, Marks
 
 FAN_IN = 4
 # Results by row come to the client in waves of about this size.
@@ -52,7 +52,7 @@ class _Job:
     function: Sealed
     setting: str | None
     cell_work: float
-    step: int | None
+    grid: Grid
     labels: tuple[Hashable, ...] | None
     fill: np.ndarray | None
 
@@ -82,7 +82,7 @@ class Pass:
         while len(tasks) > 1:
             tasks = [join(sealed, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
         ((result, marks),) = _compute(tasks)
-        _finish(source, marks)
+        self._finish(source, marks)
         return result
 
     def each(self, function: PartFunction, row_bytes: int = 0) -> Iterator[tuple[slice, Any]]:
@@ -97,21 +97,25 @@ class Pass:
             for index, (result, found) in zip(wave, outcomes, strict=True):
                 marks += found
                 yield parts[index][0].span, result
-        _finish(source, marks)
+        self._finish(source, marks)
 
     def one(self, function: PartFunction, row: int) -> Any:
         source = in_order(self.source)
         part = next(pair for pair in cut(source, False, merged=False) if row < pair[0].span.stop)
         return _compute(self._tasks(source, function, [part]))[0][0]
 
+    def _finish(self, source: Source, marks: list[Marks]) -> None:
+        root = root_of(source)
+        root.release()
+        root.order.check(marks, self.positional)
+
     def _tasks(
         self, source: Source, function: PartFunction, parts: list[tuple[Part, list[Any]]]
     ) -> list[Any]:
         import dask
 
-        step = root_of(source).order.step if self.positional else None
-        labels, fill = self.source.labels, self.source.fill
-        job = _Job(Sealed(function), self.setting, self.cell_work, step, labels, fill)
+        grid, labels, fill = root_of(source).order.grid, self.source.labels, self.source.fill
+        job = _Job(Sealed(function), self.setting, self.cell_work, grid, labels, fill)
         once = dask.delayed(job, traverse=False)
         return [dask.delayed(partial(gpupca_part, part))(once, *chunks) for part, chunks in parts]
 
@@ -119,7 +123,7 @@ class Pass:
 def gpupca_part(part: Part, job: _Job, *chunks: Any) -> Outcome:
     from gpupca.backends.choice import run  # which imports this package
 
-    source, marks = part.open(list(chunks), job.setting is None, job.step)
+    source, marks = part.open(list(chunks), job.setting is None, job.grid)
     columns = part.span if part.transposed else slice(None)
     source.labels = job.labels and job.labels[columns]
     source.fill = None if job.fill is None else job.fill[columns]
@@ -128,7 +132,7 @@ def gpupca_part(part: Part, job: _Job, *chunks: Any) -> Outcome:
         return _on_host(backend, job.function.open()(backend, source, part.span))
 
     result = run(job.setting or "cpu", source, Work(per_value=job.cell_work), task)
-    return result, [] if marks is None else [marks]
+    return result, [marks]
 
 
 def gpupca_combine(combine: Sealed, *outcomes: Outcome) -> Outcome:
@@ -145,12 +149,6 @@ def _compute(tasks: list[Any]) -> tuple[Outcome, ...]:
     # Workers in this process would wait for the BLAS mode that the caller holds.
     with blas_mode(None):
         return dask.compute(*tasks)
-
-
-def _finish(source: Source, marks: list[Marks]) -> None:
-    root = root_of(source)
-    root.release()
-    root.order.check(marks)
 
 
 def _on_host(backend: Backend, value: Any) -> Any:

@@ -41,6 +41,8 @@ def client(tmp_path_factory):
 def received(client, monkeypatch):
     """Every result that comes to the client, pickled."""
     monkeypatch.setattr("gpupca.sources.dask.BAND_BYTES", (0, 0))
+    # Monitor's drift test keeps the coordinates of a sample, whose size does not grow with X.
+    monkeypatch.setattr("gpupca.variants.monitor.drift.TESTED_ROWS", 100)
     results, gather = [], client.gather
 
     def recording(*arguments, **options):

@@ -12,9 +12,11 @@ import pytest
 from scipy import sparse
 
 from gpupca import PCA, KernelPCA
+from gpupca.backends.cpu import CpuBackend
+from gpupca.pca.plan import Workload, routes
 from gpupca.sources import as_source, base
 from tests.containers import Reader, backed, counts, netcdf
-from tests.optional import anndata, bed_reader, da, dd, h5py, pd, pl, pyarrow, xarray
+from tests.optional import anndata, bed_reader, da, dd, h5py, pd, pl, pyarrow, xarray, zarr
 from tests.reference import assert_promise, cloud
 
 ALL = slice(None)
@@ -194,6 +196,29 @@ def test_a_plink_file(backend, tmp_path):
     for model in (PCA(3, backend=backend), KernelPCA(3, backend=backend)):
         with pytest.raises(ValueError, match="NaN in column 600"):
             model.fit(bed)
+
+
+@pytest.mark.parametrize("major", ["SNP", "individual"])
+@pytest.mark.parametrize("count_A1", [True, False])
+def test_genotypes_are_those_that_bed_reader_gives(count_A1, major, tmp_path):
+    calls = np.random.default_rng(0).choice([0, 1, 2, np.nan], (43, 600))
+    with bed_reader.create_bed(tmp_path / "X.bed", *calls.shape, major=major) as writer:
+        for line in calls.T if major == "SNP" else calls:
+            writer.write(line.copy())
+    bed = bed_reader.open_bed(tmp_path / "X.bed", count_A1=count_A1)
+    for source in (as_source(bed), as_source(bed).coded()):
+        for key in (np.s_[:, :], np.s_[5:6, 7:90], np.s_[3:42, 599:], np.s_[40:, :]):
+            np.testing.assert_array_equal(source.read(*key), bed.read(key, source.dtype.name))
+
+
+def test_slow_reading_steers_the_plan_to_fewer_passes(monkeypatch):
+    monkeypatch.setattr(base, "CHUNK_BYTES", 48 << 20)
+    on_disk = zarr.create_array({}, shape=(100_000, 6000), chunks=(1000, 6000), dtype="f4")
+    solvers = [
+        routes(Workload.of(as_source(X), 5), CpuBackend(2).hardware())[0].solver
+        for X in (np.broadcast_to(np.float32(1), on_disk.shape), on_disk)
+    ]
+    assert solvers == ["krylov", "covariance"]
 
 
 def test_pydata_sparse_whole_and_in_chunks():

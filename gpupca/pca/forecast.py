@@ -54,10 +54,15 @@ def forecast(
         count = int(count / math.sqrt(2))
         if count < FEWEST_ROWS:
             return None
-    rows = backend.on_part(source, 0, lambda local, part, _: _sample(local, part, count))
+    return backend.on_part(
+        source, 0, lambda local, part, _: _of_rows(_sample(local, part, count), center, scale)
+    )
+
+
+def _of_rows(rows: np.ndarray, center: bool, scale: Scale | str) -> Forecast | None:
     if len(rows) < FEWEST_ROWS:
         return None
-    with np.errstate(all="ignore"), host.dense_work(count):
+    with np.errstate(all="ignore"), CpuBackend().dense_work(len(rows)):
         if center:
             rows -= rows.mean(axis=0)
         if scale is not False:

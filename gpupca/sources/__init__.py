@@ -15,10 +15,11 @@ from gpupca.sources.dense import DenseSource, list_as_array
 from gpupca.sources.device_sparse import DeviceSparse
 from gpupca.sources.dlpack import dlpack_source
 from gpupca.sources.frames import frame_source
+from gpupca.sources.genotypes import Genotypes
 from gpupca.sources.lazy import Reader, is_sliceable
 from gpupca.sources.shards import is_shard, shards_source
 from gpupca.sources.sparse import SparseSource
-from gpupca.sources.stores import BackedSparse, ChunkedArray, Genotypes, xarray_source
+from gpupca.sources.stores import BackedSparse, ChunkedArray, xarray_source
 from gpupca.sources.tensors import tensor_source
 from gpupca.sources.vectors import vector_source
 from gpupca.sources.views import MaskedAsNan

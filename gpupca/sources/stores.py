@@ -1,6 +1,5 @@
-"""The libraries whose lazy arrays we know how to read best: HDF5, zarr, AnnData, PLINK, xarray."""
+"""The libraries whose lazy arrays we know how to read best: HDF5, zarr, AnnData and xarray."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from gpupca.sources.checks import check_shape, chunk_dtype
 from gpupca.sources.lazy import COPY_RATE, DECODE_RATE, LazySource, Reader
 
 READ_AHEAD = 2
-BED_MISSING = -127  # bed-reader's 8-bit call for a missing genotype
 
 
 def _rate(dataset: Any) -> float:
@@ -44,24 +42,6 @@ class BackedSparse(LazySource):
         self.in_columns = self.by_columns = dataset.format == "csc"
         self.stored_before = np.asarray(dataset.group["indptr"][...], np.int64)
         self.stored, self.rate = int(self.stored_before[-1]), _rate(dataset.group["data"])
-
-
-class Genotypes(LazySource):
-    """bed-reader's `open_bed`: counts of an allele, with NaN for a missing call."""
-
-    in_columns = True
-
-    def __init__(self, bed: Any) -> None:
-        super().__init__(bed, np.dtype(np.float32))
-
-    def coded(self) -> Source:
-        calls = copy.copy(self)
-        vars(calls).pop("_whole", None)
-        calls.dtype, calls.missing_code = np.dtype(np.int8), BED_MISSING
-        return calls
-
-    def _values(self, rows: slice, columns: slice) -> Any:
-        return self.array.read((rows, columns), self.dtype.name)
 
 
 def xarray_source(X: Any, allow_missing: bool) -> Source:

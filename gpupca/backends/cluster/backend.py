@@ -29,9 +29,6 @@ from gpupca.backends.rounding import Rounding
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
-# Dither is not known to average out between parts, so one with fewer rows does without it.
-SHORTEST_DITHERED = 1 << 14
-
 
 class ClusterBackend(Backend):
     """`setting` chooses the backend on each worker. The client's arrays are NumPy's.
@@ -140,9 +137,12 @@ class ClusterBackend(Backend):
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
         return self._by_column(data, lambda backend, part: backend.column_sums(part))
 
+    def observed_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
+        return self._by_column(data, lambda backend, part: backend.observed_sums(part))
+
     def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
         def scatter(backend: Backend, part: Centred, span: slice) -> Scatter:
-            return backend.scatter(part, _nearest(arithmetic, backend, part), seed + span.start)
+            return backend.scatter(part, _nearest(arithmetic, backend), seed + span.start)
 
         if not data.source.distributed:
             return self.local.scatter(data, arithmetic, seed)
@@ -273,15 +273,14 @@ def _unless_first(combine: PartsCombiner, backend: Backend, total: Any, part: An
     return part if total is None else combine(backend, total, part)
 
 
-def _nearest(arithmetic: str, backend: Backend, part: Centred) -> str:
+def _nearest(arithmetic: str, backend: Backend) -> str:
     """What a worker offers in place of the client's choice. Its result reports its own rounding."""
     if arithmetic in ("float32", "float64"):
         return arithmetic
     rates = backend.hardware().rates
     if arithmetic not in ("int16", "float16"):
         return arithmetic if arithmetic in rates else FLOAT64.name
-    reduced = [name for name in ("int16", "float16") if name in rates]
-    return reduced[0] if reduced and part.shape[0] >= SHORTEST_DITHERED else "float32"
+    return next((name for name in ("int16", "float16") if name in rates), "float32")
 
 
 def _add_scatters(total: Scatter | None, part: Scatter) -> Scatter:

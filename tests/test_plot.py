@@ -31,7 +31,8 @@ def test_scree():
     given = pyplot.subplot()
     assert plot.scree(MODEL, k=0.8, ax=given) is given
     np.testing.assert_allclose([bar.get_height() for bar in given.patches], SHARES)
-    np.testing.assert_allclose(given.lines[0].get_ydata(), SHARES.cumsum())
+    np.testing.assert_allclose(given.figure.axes[1].lines[0].get_ydata(), SHARES.cumsum())
+    assert given.get_ylim()[1] < 0.4
     assert "k = 5 (80.2%)" in legend(given)
 
 
@@ -110,7 +111,7 @@ def test_models_that_lack_a_plots_ingredients_say_so():
     np.testing.assert_allclose(widths, regression.components_[:2].ravel(), atol=1e-12)
     with pytest.raises(TypeError, match="PCR gives no scores"):
         plot.scores(regression, WINE.data)
-    with pytest.raises(TypeError, match="KernelPCA has no shares"):
+    with pytest.raises(TypeError, match="KernelPCA has no proportions"):
         plot.scree(gpupca.KernelPCA(2).fit(WINE.data))
 
 

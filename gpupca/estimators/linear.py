@@ -12,7 +12,7 @@ from gpupca.estimators import rows
 from gpupca.estimators.export import sklearn_equivalent
 from gpupca.estimators.parameters import check_selection
 from gpupca.estimators.reconstruction import Reconstructing
-from gpupca.estimators.report import VarianceTable
+from gpupca.estimators.report import VariablesTable, VarianceTable
 from gpupca.linalg.row_job import RowJob
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.model import LinearModel, covariance_power
@@ -24,6 +24,7 @@ from gpupca.sources.weights import on_host
 
 class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
     whiten = False
+    _prefix = "PC"  # of the components' names
     _shapes: ClassVar = {
         "explained_variance_": "k",
         "explained_variance_ratio_": "K",
@@ -167,7 +168,42 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         PC2             0.49262                  0.0531                 0.9777
         """
         self._require_fitted()
-        return VarianceTable(np.sqrt(self.explained_variance_), self.explained_variance_ratio_)
+        ratios = self.explained_variance_ratio_
+        return VarianceTable(np.sqrt(self.explained_variance_), ratios, self._prefix)
+
+    def variables(self) -> VariablesTable:
+        """Tabulate how each feature relates to each component, as R's FactoMineR does.
+
+        Returns
+        -------
+        VariablesTable
+            It prints as text and shows as tables in notebooks. Its arrays have shape
+            (n_features_in_, n_components_): ``correlation`` with the scores, its square ``cos2``,
+            and the feature's ``contribution`` to the component, whose columns sum to 1.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from gpupca import PCA
+        >>> PCA(2, scale=True).fit(load_iris().data).variables().correlation.round(2)
+        array([[ 0.89,  0.36],
+               [-0.46,  0.88],
+               [ 0.99,  0.02],
+               [ 0.96,  0.07]])
+        """
+        self._require_fitted()
+        if not hasattr(self, "var_"):
+            raise ValueError("Correlations need each column's variance. Assign var_ before use.")
+        stds = np.sqrt(self.var_) / (1 if self.scale_ is None else self.scale_)
+        correlation = self._covariances() / np.where(stds > 0, stds, np.inf)[:, None]
+        squares = np.square(self.components_.T, dtype=np.float64)
+        names = getattr(self, "feature_names_in_", self._labels)
+        return VariablesTable(
+            correlation.clip(-1, 1),
+            squares / squares.sum(axis=0),
+            [f"x{index}" for index in range(len(stds))] if names is None else list(map(str, names)),
+            [f"{self._prefix}{index + 1}" for index in range(len(self.components_))],
+        )
 
     def to_sklearn(self) -> Any:
         """Export the model as scikit-learn objects, for places that cannot install gpupca.
@@ -232,6 +268,10 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         if self.whiten:
             axes = axes * np.sqrt(self.explained_variance_)[:, None]
         return axes if self.scale_ is None else axes * self.scale_
+
+    def _covariances(self) -> np.ndarray:
+        """Between each scaled feature and each component's scores, taken to have variance 1."""
+        return self.loadings_
 
     def _standardiser(self) -> Standardiser:
         return Standardiser(self.mean_, self.scale_)

@@ -292,7 +292,7 @@ class Monitor(Estimator):
 
 def _subspace_of(pca: LinearProjection) -> Subspace:
     model, noise = pca._model, None
-    components, variances, _ = model.gaussian(pca.components_, pca.explained_variance_)
+    components, variances, _ = pca._gaussian()
     if pca._accepts_missing:
         noise = max(getattr(pca, "_noise", model.noise), NOISE_FLOOR * model.total_variance)
     return Subspace.of(pca.mean_, pca.scale_, components, variances, noise)

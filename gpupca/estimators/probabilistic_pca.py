@@ -220,7 +220,11 @@ class ProbabilisticPCA(LinearProjection):
         return frame.astype(self.components_.dtype)
 
     def _scores_job(self, source: Source) -> RowJob:
-        return self._rows().scores(self._axes(), self._result_dtype(source))
+        """Complete rows are scored as by PCA, which serves for a few rows and for gradients."""
+        complete = super()._scores_job(source)
+        linear = source.tracked is not None and not source.tracked.isnan().any()
+        job = self._rows().scores(self._axes(), complete.dtype)
+        return job._replace(few=complete.few, slope=complete.slope if linear else None)
 
     def _rows(self) -> IncompleteRows:
         scale = np.ones_like(self.mean_) if self.scale_ is None else self.scale_

@@ -1,0 +1,1 @@
+"""Rotating components to a simple structure."""

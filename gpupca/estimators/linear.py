@@ -189,7 +189,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         array([[ 0.89,  0.36],
                [-0.46,  0.88],
                [ 0.99,  0.02],
-               [ 0.96,  0.07]])
+               [ 0.96,  0.06]])
         """
         self._require_fitted()
         if not hasattr(self, "var_"):

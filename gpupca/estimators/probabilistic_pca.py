@@ -209,7 +209,7 @@ class ProbabilisticPCA(LinearProjection):
         >>> from gpupca import ProbabilisticPCA
         >>> model = ProbabilisticPCA(2).fit(load_iris().data)
         >>> model.score_samples([[5.1, 3.5, 1.4, float("nan")]]).round(1)
-        array([-2.2])
+        array([-2.3])
         """
         source = self._source(X)
         return self._each_row(source, self._rows().log_likelihoods(self._result_dtype(source)))

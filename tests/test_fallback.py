@@ -73,7 +73,7 @@ def test_a_failure_at_any_step_ends_on_the_cpu(tempting_gpu, monkeypatch, step, 
 def test_every_estimator_survives_a_gpu_that_fails(tempting_gpu, monkeypatch, name):
     model, data, method = CASES[name]
     want = getattr(clone(model).set_params(backend="cpu").fit(data, TARGET), method)(data)
-    for step in ("asarray", "fold", "scatter", "column_sums"):
+    for step in ("asarray", "to_host", "fold", "scatter", "column_sums"):
         monkeypatch.setattr(CudaBackend, step, failing(MemoryError("no room")))
     with pytest.warns(RuntimeWarning, match="no room") as caught:
         model = clone(model).fit(data, TARGET)

@@ -12,7 +12,6 @@ from gpupca.backends.base import Hardware
 from gpupca.linalg import krylov
 from gpupca.linalg.promise import DOUBLE, SINGLE
 from gpupca.pca.plan import Workload, pca_seconds, routes
-from gpupca.sources import as_source
 from gpupca.variants.kernel.plan import kernel_route
 from tests.conftest import HAS_GPU
 from tests.reference import assert_promise, cloud
@@ -137,14 +136,15 @@ def test_krylov_warns_when_it_stops_short(monkeypatch):
 
 def test_small_input_never_asks_for_cuda(monkeypatch):
     monkeypatch.delenv("GPUPCA_BACKEND", raising=False)
-    monkeypatch.setattr(choice, "cuda_works", lambda _: pytest.fail("CUDA was woken"))
+    monkeypatch.setattr(choice, "_has_cupy", lambda: True)
+    monkeypatch.setattr(choice, "_cuda", lambda _: pytest.fail("CUDA was woken"))
     assert PCA().fit(np.eye(200)).plan_.backend == "cpu"
 
 
 def test_the_environment_says_what_auto_means(backend, monkeypatch):
     monkeypatch.setenv("GPUPCA_BACKEND", backend)
-    assert choice.choose_backend("auto", as_source(np.eye(3)), 0).name == backend
-    assert choice.choose_backend("cpu", as_source(np.eye(3)), 0).name == "cpu"
+    assert PCA(backend="auto").fit(np.eye(3)).plan_.backend == backend
+    assert PCA(backend="cpu").fit(np.eye(3)).plan_.backend == "cpu"
 
 
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")

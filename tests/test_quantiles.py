@@ -3,7 +3,8 @@ import pytest
 import scipy.sparse
 
 from gpupca import PCA
-from gpupca.backends.choice import choose_backend
+from gpupca.backends.choice import run
+from gpupca.backends.work import Work
 from gpupca.linalg import quantiles
 from gpupca.sources import as_source
 
@@ -18,7 +19,7 @@ def measure(request, backend, monkeypatch):
 
     def run(X, weights=None, levels=LEVELS):
         source = as_source(X)
-        chosen = choose_backend(backend, source, 0)
+        chosen = run(backend, source, Work(), lambda chosen: chosen)
         with chosen.activate():
             return quantiles.column_quantiles(chosen, source, levels, weights)
 
@@ -65,7 +66,9 @@ def test_weighted_histograms_do_not_depend_on_the_order_of_addition(monkeypatch)
     X, weights = mixed(500), np.random.default_rng(0).random(500)
     for order in (slice(None), slice(None, None, -1)):
         source = as_source(X[order])
-        quantiles.column_quantiles(choose_backend("cpu", source, 0), source, LEVELS, weights[order])
+        quantiles.column_quantiles(
+            run("cpu", source, Work(), lambda chosen: chosen), source, LEVELS, weights[order]
+        )
     for forward, backward in zip(histograms[:8], histograms[8:], strict=True):
         np.testing.assert_array_equal(forward, backward)
 

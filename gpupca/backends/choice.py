@@ -14,7 +14,7 @@ from typing import TypeVar
 from gpupca.backends.base import Backend
 from gpupca.backends.cluster import ClusterBackend
 from gpupca.backends.cpu import CpuBackend
-from gpupca.backends.work import Cost, Work
+from gpupca.backends.work import Cost
 from gpupca.sources.base import Source
 
 Result = TypeVar("Result")
@@ -88,13 +88,6 @@ def run(setting: str, source: Source, cost: Cost, task: Callable[[Backend], Resu
             stacklevel=2,
         )
     return result
-
-
-def choose_backend(setting: str, source: Source, multiply_adds: float) -> Backend:  # LEGACY
-    if source.distributed:
-        return CpuBackend()
-    cost = Work(per_row=multiply_adds / source.shape[0])
-    return _required(resolve(setting), source) or _quicker_gpu(source, cost) or CpuBackend()
 
 
 def _required(setting: str, source: Source) -> Backend | None:

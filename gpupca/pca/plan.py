@@ -125,14 +125,6 @@ def pca_seconds(work: Workload, hardware: Hardware, solver: str = "auto") -> flo
     return seconds + work.on_host * work.data_bytes / hardware.upload_rate
 
 
-def fit_multiply_adds(rows: int, columns: int, selection: Selection) -> float:
-    """Roughly the work of the best route, before a backend is chosen."""
-    short = min(rows, columns)
-    if isinstance(selection, int):
-        return rows * columns * min(short / 2, 6 * selection + 200)
-    return rows * columns * short / 2 + 10 * short**3
-
-
 def krylov_count_limit(work: Workload, hardware: Hardware, seconds: float = math.inf) -> int:
     """The most components that a Krylov search of open count has the room and the time for."""
     count = FIRST_COUNT

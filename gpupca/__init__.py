@@ -16,6 +16,7 @@ _MODULES = {
     "ProbabilisticPCA": "estimators.probabilistic_pca",
     "CorrelationPruner": "estimators.pruner",
     "RobustPCA": "estimators.robust_pca",
+    "RotatedPCA": "estimators.rotated_pca",
     "SparsePCA": "estimators.sparse_pca",
     "TrimmedPCA": "estimators.trimmed_pca",
     "TruncatedSVD": "estimators.truncated_svd",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from gpupca.estimators.probabilistic_pca import ProbabilisticPCA as ProbabilisticPCA
     from gpupca.estimators.pruner import CorrelationPruner as CorrelationPruner
     from gpupca.estimators.robust_pca import RobustPCA as RobustPCA
+    from gpupca.estimators.rotated_pca import RotatedPCA as RotatedPCA
     from gpupca.estimators.sparse_pca import SparsePCA as SparsePCA
     from gpupca.estimators.trimmed_pca import TrimmedPCA as TrimmedPCA
     from gpupca.estimators.truncated_svd import TruncatedSVD as TruncatedSVD

@@ -39,6 +39,7 @@ CASES = {
         STEEP.reshape(4, 15, 5),
         "transform",
     ),
+    "rotated": (gpupca.RotatedPCA(3, "promax", scale=True), FRAME, "transform"),
     "pcr": (gpupca.PCR(3), ROWS, "predict"),
     "pcrcv": (gpupca.PCRCV(4, cv=KFold(3)), ROWS, "predict"),
     "pruner": (gpupca.CorrelationPruner(0.6), ROWS, "transform"),

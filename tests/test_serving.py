@@ -21,6 +21,7 @@ LINEAR = {
     "stream": gpupca.IncrementalPCA(3, scale=True),
     "sparse": gpupca.SparsePCA(3, alpha=0.5),
     "trimmed": gpupca.TrimmedPCA(3),
+    "rotated": gpupca.RotatedPCA(3, "promax", scale=True),
     "probabilistic": gpupca.ProbabilisticPCA(3),
 }
 

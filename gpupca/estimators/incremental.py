@@ -339,6 +339,11 @@ class IncrementalPCA(LinearProjection):
     def _attributes(self) -> dict[str, Any]:
         return self.__dict__.get("_results", {}) | self.__dict__
 
+    def _covariances(self) -> np.ndarray:
+        """With the divisor of `var_`."""
+        scaled = self.var_ if self.scale_ is None else self.var_ / self.scale_**2
+        return self.loadings_ * np.sqrt(scaled.sum() / (self._model.total_variance or 1.0))
+
     def _solve(self) -> dict[str, Any]:
         with self._progress("solve"):
             found, plan = stream.solve_stream(self.backend, self._settings, self._moments)

@@ -130,8 +130,8 @@ class RotatedPCA(LinearProjection):
         >>> from sklearn.datasets import load_iris
         >>> from gpupca import RotatedPCA
         >>> RotatedPCA(2, "promax", scale=True).fit(load_iris().data).score_correlation_.round(2)
-        array([[ 1.  , -0.29],
-               [-0.29,  1.  ]])
+        array([[ 1.  , -0.31],
+               [-0.31,  1.  ]])
         """
         check_choice("rotation", self.rotation, ROTATIONS)
         with self._fitting(X) as source:

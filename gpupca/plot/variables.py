@@ -53,9 +53,9 @@ def loadings(
     Examples
     --------
     >>> from sklearn.datasets import load_wine
-    >>> from gpupca import PCA, plot
+    >>> from gpupca import RotatedPCA, plot
     >>> X = load_wine(as_frame=True).data
-    >>> ax = plot.loadings(PCA(3, scale=True).fit(X), components=(0, 1, 2))
+    >>> ax = plot.loadings(RotatedPCA(3, scale=True).fit(X), components=(0, 1, 2))
     """
     subject = Subject.of(model, "components_", NO_LOADINGS)
     chosen = subject.chosen(range(min(2, subject.count)) if components is None else components)

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 
 from gpupca.backends.base import Hardware
-from gpupca.linalg.krylov import EXTRA, MIN_STEPS, PAIRS_PER_VECTOR, basis_capacity
+from gpupca.linalg.krylov import EXTRA, MIN_STEPS, basis_capacity
 from gpupca.linalg.promise import Promise
 
-# The steps before pairs begin to converge, for eigenvalues 1/i. Flatter spectra take more.
-BASE_STEPS = 6
+# For eigenvalues 1/i: the steps before pairs begin to converge, and how many then do for each new
+# vector. Flatter spectra take longer.
+BASE_STEPS, PAIRS_PER_VECTOR = 6, 0.45
 GAP_WIDTH = 16
 FLOAT64_STEPS = 1.45  # times as many, for the float64 tolerances
 BLOCKS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)

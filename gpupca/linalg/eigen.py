@@ -38,7 +38,6 @@ def leading_eigenpairs(
                     )
                 if pairs.converged:
                     return pairs
-        cost.require_eigh(hardware, order, "This fit", "Ask for fewer components, as a count.")
     with backend.dense_work(order):
         values, vectors = backend.eigh(matrix, count)
     return Eigenpairs(np.maximum(values, 0), vectors)

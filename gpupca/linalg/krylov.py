@@ -21,9 +21,10 @@ MAX_STEPS = 10_000
 RESTARTS_BEFORE_GROWING, LARGEST_GROWN = 6, 2048
 # What rounded products leave in a Ritz pair, of the operator's norm. A float32 basis adds less.
 FLOAT32_NOISE, FLOAT64_NOISE = 5e-8, 1e-15
-PAIRS_PER_VECTOR = 0.45  # that converge, once the first have
+# Pairs that converge for each new vector, once the first have, and how that grows as a search goes.
+SLOWEST_PACE, FASTEST_PACE, QUICKENING = 0.3, 0.6, 1.25
 STALLED = 4.0  # the logarithm of an excess that takes as many steps again as it has had
-CHECKS_LATE = 16  # by one step in this many, as a long search's Ritz problems outweigh a step
+CHECK_SPACING = 0.1  # of the steps so far, since a long search's Ritz problems outweigh a step
 
 
 def basis_capacity(size: int, count: int, block: int) -> int:
@@ -86,12 +87,8 @@ def block_krylov(
         scales = max(largest, top / unit), noise * largest
         wanted = count if needed is None else min(count, needed(values[:count] * unit))
         pairs = RitzPairs(values[:tracked], residuals, wanted, block, promise, *scales)
-        # The sizes of ties are measured only where the best and the worst case disagree.
-        crowds: np.ndarray | float = room
-        if (excess := pairs.excess(0.0)).max() <= 1 and pairs.excess(crowds).max() > 1:
-            crowds = space.crowds(mixes[:, :tracked])
-            excess = pairs.excess(crowds)
-        converged = bool(complete or excess.max() <= 1)
+        excess, crowds = (np.zeros(1), room) if complete else _judge(pairs, space, mixes, room)
+        converged = bool(excess.max() <= 1)
         if converged and not complete and pairs.may_hide_copies:
             del space
             wide = block_krylov(
@@ -116,27 +113,38 @@ def block_krylov(
         least, likely = _steps_to_go(excess, step, width)
         if likely > patience:
             break
-        next_check = step + max(1, round(least)) + step // CHECKS_LATE
+        next_check = step + max(1, round(least), int(CHECK_SPACING * step))
         if crowded:
             space.restart(values, mixes)
             restarts += 1
             if restarts % RESTARTS_BEFORE_GROWING == 0:
                 _grow(space, room)
     vectors = backend.transposed(space.combine(mixes[:, :tracked])).astype(FLOAT64, copy=False)
-    noisy = replace(pairs, residuals=np.maximum(residuals, pairs.floor), floor=1e-290)
-    resolved = pairs.floor <= pairs.error[-1] and noisy.excess(crowds).max() <= 1
+    resolved = noise <= FLOAT64_NOISE or pairs.stands_clear(crowds)
     values = np.maximum(values[:wanted], 0) * unit
-    return Eigenpairs(values, vectors[:, :wanted], step, converged, bool(resolved), vectors)
+    return Eigenpairs(values, vectors[:, :wanted], step, converged, resolved, vectors)
+
+
+def _judge(
+    pairs: RitzPairs, space: Lanczos, mixes: np.ndarray, room: int
+) -> tuple[np.ndarray, np.ndarray | float]:
+    """Each pair's excess, and the sizes of ties, which are measured only if they decide."""
+    excess = pairs.excess(0.0)
+    if excess.max() > 1 or pairs.excess(room).max() <= 1:
+        return excess, room
+    crowds = space.crowds(mixes[:, : len(pairs.values)])
+    return pairs.excess(crowds), crowds
 
 
 def _steps_to_go(excess: np.ndarray, step: int, width: int) -> tuple[float, float]:
-    """The least and the likely number, from what the steps so far have shown of the spectrum.
+    """The steps to go if no pair stalls, and the likely number, from what has converged so far.
 
-    Pairs converge from the top down, at a speed that hardly depends on the spectrum. On a flat
+    Pairs converge from the top down, at a pace that depends little on the spectrum. On a flat
     stretch they first stall, and the further the next is from converging, the longer.
     """
     waiting = excess[excess > 1]
-    travel = len(waiting) / (PAIRS_PER_VECTOR * width)
+    pace = QUICKENING * (len(excess) - len(waiting)) / (width * max(1, step - MIN_STEPS))
+    travel = len(waiting) / (width * min(max(pace, SLOWEST_PACE), FASTEST_PACE))
     return travel, travel + step * min(1.0, math.log(waiting[0]) / STALLED)
 
 

@@ -5,11 +5,10 @@ of b vectors sees at most b directions of a cluster, so b values that tie may st
 and the gap after them proves nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from gpupca.linalg.promise import MARGIN, Promise
 
@@ -43,14 +42,26 @@ class RitzPairs:
 
     def _windows(self, series: np.ndarray, padding: float) -> np.ndarray:
         """A row for each wanted pair, which holds its own entry and those after it."""
-        padded = np.concatenate([series, np.full(self._span, padding)])
-        return sliding_window_view(padded, self._span + 1)[: self.count]
+        return np.append(series, padding)[self._places]
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        places = np.arange(self.count)[:, None] + np.arange(self._span + 1)
+        return np.minimum(places, len(self.values))
+
+    def stands_clear(self, crowds: np.ndarray | float) -> bool:
+        """Whether the pairs would pass with no allowance for the floor, and rounding as large."""
+        noisy = replace(self, residuals=np.maximum(self.residuals, self.floor), floor=1e-290)
+        return bool(self.floor <= self.error[-1] and noisy.excess(crowds).max() <= 1)
 
     def excess(self, crowds: np.ndarray | float) -> np.ndarray:
         """How many times too large each wanted residual is. `crowds` is as in `Lanczos.crowds`."""
         wanted, residuals = self.values[: self.count], self.residuals[: self.count]
         allowed = np.maximum(0.9 * self.promise.residual(wanted, self.top), self.floor)
-        excess = np.maximum(np.minimum(self._by_gaps, self._by_ties(crowds)), residuals / allowed)
+        excess = self._by_gaps
+        if excess.max() > 1:
+            excess = np.minimum(excess, self._by_ties(crowds))
+        excess = np.maximum(excess, residuals / allowed)
         runs, spreads, ties = self._runs
         reach = np.maximum(np.maximum(spreads, ties) / SEPARATED, TIE_FLOORS * self.floor)
         excess[runs] = np.maximum(excess[runs], self._worst[runs, -1] / reach)

@@ -10,9 +10,10 @@ from gpupca.linalg.promise import Promise
 # For eigenvalues 1/i: the steps before pairs begin to converge, and how many then do for each new
 # vector. Flatter spectra take longer.
 BASE_STEPS, PAIRS_PER_VECTOR = 6, 0.45
-GAP_WIDTH = 16
+GAP_WIDTH = 16  # the block for which those hold
+WIDTH_POWER = 1 / 3  # a wider block sees a wider gap, and so begins sooner
 FLOAT64_STEPS = 1.45  # times as many, for the float64 tolerances
-BLOCKS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+BLOCKS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 # Multiply-adds to orthogonalise one cell of a new vector, for each pair that the search follows.
 ORTHOGONALISING = 12
 RITZ_PROBLEMS = 2  # all of a search's take as long as this many of the size of its last
@@ -96,7 +97,8 @@ def krylov_cost(
     def timed(block: int) -> tuple[float, float, int]:
         step = product.fixed + hardware.step_latency
         step += block * (product.per_vector + orthogonalising)
-        steps = max(MIN_STEPS, (count / (PAIRS_PER_VECTOR * block) + base) * longer)
+        delay = base * (GAP_WIDTH / block) ** WIDTH_POWER
+        steps = max(MIN_STEPS, (count / (PAIRS_PER_VECTOR * block) + delay) * longer)
         basis = min(int(steps * block), basis_capacity(order, count, block))
         return steps * step + RITZ_PROBLEMS * eigh_seconds(hardware, basis), step, block
 

@@ -29,8 +29,10 @@ BLOCK = 4  # eigenvectors that share each load of a rotation
 
 
 class Space(NamedTuple):
-    """A thread's own memory. All but `tops` holds vectors."""
+    """A thread's own memory. From `matrix` on, it holds vectors."""
 
+    order: int
+    tops: np.ndarray  # the row at which each sweep of rotations ended
     matrix: np.ndarray  # the upper triangle, and then the reflectors
     rotations: np.ndarray  # the cosine and the sine of each, in order
     block: np.ndarray  # BLOCK cells for each row
@@ -38,8 +40,6 @@ class Space(NamedTuple):
     beside: np.ndarray  # the cells next to the diagonal
     gains: np.ndarray  # 2 / vᵀv of each reflector
     image: np.ndarray
-    tops: np.ndarray  # the row at which each sweep of rotations ended
-    order: int
 
 
 @kernel

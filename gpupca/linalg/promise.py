@@ -44,7 +44,9 @@ SINGLE = Promise(FLOAT32, 5e-5, 1e-7, 1e-3, 1e-5)
 DOUBLE = Promise(FLOAT64, 1e-9, 1e-13, 1e-6, 1e-13)
 
 
-def null_deviation(top: float, mean_squares: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def null_deviation(
+    top: float | np.ndarray, mean_squares: np.ndarray, dtype: np.dtype
+) -> np.ndarray:
     """The σ at or under which a direction holds only rounding, of the solver or of the data."""
     stored = float(np.finfo(dtype).eps) * np.sqrt(mean_squares)
     return np.maximum(Promise.of(dtype).null_ratio * np.sqrt(top), stored)

@@ -56,7 +56,7 @@ class CpuBatches(Batches):
         members, m, _ = matrices.shape
         values, vectors = np.empty((members, count)), np.empty((members, count, m))
         tops = np.empty(3 * m + 10, np.int64)  # an eigenvalue takes about two sweeps
-        space = Space(*_vectors(m * m, 2 * m * len(tops), BLOCK * m, m, m, m, m), tops, m)
+        space = Space(m, tops, *_vectors(m * m, 2 * m * len(tops), BLOCK * m, m, m, m, m))
         eigenpairs(matrices, tie, values, vectors, space)
         return values, vectors
 

@@ -31,12 +31,12 @@ EIGEN_WORK = 30  # an eigendecomposition takes as long as this many multiply-add
 class BatchModel(NamedTuple):
     components: np.ndarray  # in the working type
     remainder: np.ndarray | None  # the ratio that rounding to float32 lost, if whitening needs it
+    scale: np.ndarray | None
     variances: np.ndarray
     ratios: np.ndarray
     singular_values: np.ndarray
     mean: np.ndarray
     column_variances: np.ndarray
-    scale: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ class BatchProblem:
         return BatchModel(
             components,
             np.empty_like(components) if self.whiten and dtype == FLOAT32 else None,
-            *(np.empty((members, side)) for side in (k, k, k, d, d)),
             np.empty((members, d)) if self.scale else None,
+            *(np.empty((members, side)) for side in (k, k, k, d, d)),
         )
 
     def _store(self, model: BatchModel, span: slice, found: Members, weight: np.ndarray) -> int:

@@ -289,7 +289,7 @@ class PursuitState:
             sampled = (left[rows] * right.T[columns]) @ xp.ones(len(right))
             report = backend.to_host(xp.concatenate([sampled, values, squares.reshape(1)]))
             sampled, values = report[: len(rows)], report[len(rows) : -1]
-            if self._tracker.reached_past(rank := np.count_nonzero(values)):
+            if self._tracker.reached_past(rank := int(np.count_nonzero(values))):
                 left = xp.ascontiguousarray(left[:, : rank + 1])
                 self.low_rank = LowRank(left, right[: rank + 1], values[:rank], sampled)
                 return float(report[-1]) ** 0.5

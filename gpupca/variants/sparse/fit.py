@@ -63,4 +63,5 @@ class SparseProblem:
         settings = self.alpha, self.tol, self.max_steps
         if self.start is None:
             return penalised.penalised_loadings(scatter, self.count, *settings)
-        return penalised.descend_from_scores(backend, scatter, *self.start, *settings)
+        scores, guess = self.start
+        return penalised.descend_from_scores(backend, scatter, scores, guess, *settings)

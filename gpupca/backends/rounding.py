@@ -45,7 +45,7 @@ def _twins(squares: np.ndarray) -> np.ndarray:
     """For each column, how many may round just as it does, so that their errors add up."""
     digits = np.frexp(squares)[0]
     ordered = np.sort(digits)
-    return ordered.searchsorted(digits, "right") - ordered.searchsorted(digits)
+    return np.subtract(ordered.searchsorted(digits, "right"), ordered.searchsorted(digits))
 
 
 def chained_gram(xp: Any, block: Any) -> Any:

@@ -62,6 +62,7 @@ def form_covariance(
         if not columns.cancelled:
             break
         data = columns.recentred()
+    assert raw is not None
     return columns, _standardised(backend, raw, columns)
 
 

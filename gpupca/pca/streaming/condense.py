@@ -52,7 +52,7 @@ def condense(
     ledger, n = earlier.ledger, data.shape[0]
 
     def attempt(arithmetic: str) -> Condensed | Doubt[Condensed] | None:
-        result = backend.scatter(data, arithmetic, seed)
+        result, exact = backend.scatter(data, arithmetic, seed), arithmetic in EXACT
         underflowed = result.sums[result.squares == 0].any()
         if arithmetic == "float64":
             check_range(backend, data, result.squares)
@@ -63,11 +63,14 @@ def condense(
             offset = result.sums / recentre
             root = backend.asarray(offset * np.sqrt(recentre))
             matrix -= root[:, None] * root
-        total = matrix if earlier.matrix is None else matrix + earlier.matrix
+        total = matrix
+        if earlier.matrix is not None:
+            # Only an exact batch may be needed again, to be factorised.
+            total = backend.xp.add(matrix, earlier.matrix, out=None if exact else matrix)
         borne = ledger.charged(result, n).borne(backend, total, dtype)
         if borne is not None and not underflowed:
             return Condensed(total, borne, offset)
-        return Doubt(partial(factorised, result, offset)) if arithmetic in EXACT else None
+        return Doubt(partial(factorised, result, offset)) if exact else None
 
     def factorised(result: Scatter, offset: np.ndarray) -> Condensed:
         centred = replace(data, offset=offset)
@@ -85,7 +88,7 @@ def condense(
     failed = (
         min(costs, key=costs.__getitem__) == "int16" and done.ledger.dithered == ledger.dithered
     )
-    pause = done.ledger.rows / 2 if failed else ledger.pause - n
+    pause = done.ledger.rows / (8 if ledger.dithered else 2) if failed else ledger.pause - n
     ledger = replace(done.ledger, pause=pause, arithmetics=tuple(record.arithmetics))
     return replace(done, ledger=ledger)
 

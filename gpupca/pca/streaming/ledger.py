@@ -19,7 +19,7 @@ TOLERANCE = {FLOAT32: 8e-5, FLOAT64: 1e-9}
 # number. Such a sum does not stray, so it counts at this fraction of its bound, as dither averages.
 TIED = 0.7
 # A scatter is shown to bear this many times what it must, which lasts for some batches.
-SPARE = 1.2
+SPARE, EXACT_SPARE = 1.2, 3.0
 HELD = 1e-15  # what centring and adding lose of even an exact batch
 
 ByColumn = np.ndarray | float
@@ -77,7 +77,7 @@ class Ledger:
         least = np.asarray(2 * self.bias / room + self.grain * (2 * reach / room) ** 2)
         if (least <= self.floor).all():
             return self
-        floor, margin = SPARE * least, matrix.copy()
+        floor, margin = (SPARE if self.dithered else EXACT_SPARE) * least, matrix.copy()
         index = backend.xp.arange(len(margin))
         # Columns that have never varied stand aside.
         margin[index, index] += backend.asarray(np.where(least > 0, -floor, 0.0))

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.stress import Case, reduced_on_small_inputs
 from gpupca import PCA
 from gpupca.backends.cpu import machine
-from tests.reference import assert_promise, cloud, standardised
+from tests.reference import assert_promise, assert_scores, cloud, standardised
 
 needs_kernels = pytest.mark.skipif(not machine.IS_X86, reason="other processors use BLAS")
 N, D = 12_000, 40
@@ -129,3 +129,43 @@ def test_bytes_are_exact(backend, dtype, wide):
     exact = np.linalg.svdvals(standardised(X))[:30] ** 2
     np.testing.assert_allclose(model.explained_variance_, exact, rtol=1e-9)
     assert model.plan_.arithmetic == "int8"
+
+
+@pytest.fixture
+def _too_large_to_hold(monkeypatch):
+    monkeypatch.setattr("gpupca.sources.base.CHUNK_BYTES", 1 << 18)
+
+
+class Counted:
+    """Rows that are read through slices, as from a file."""
+
+    def __init__(self, X):
+        self.X, self.shape, self.dtype, self.rows_read = X, X.shape, X.dtype, 0
+
+    def __getitem__(self, key):
+        self.rows_read += len(self.X[key])
+        return self.X[key]
+
+
+@needs_kernels
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"n_components": D - 1}], ids=str)
+@pytest.mark.parametrize("name", ["two small variances", "a null direction", "huge twins"])
+@pytest.mark.usefixtures("_too_large_to_hold")
+def test_fit_transform_shares_the_mending_pass(name, options):
+    X = INPUTS[name]().astype(np.float32)
+    model, rows = PCA(backend="cpu", **options), Counted(X)
+    scores = model.fit_transform(rows, sample_weight=1 + np.arange(N) % 2)
+    assert_scores(model, X, scores)
+    if "n_components" not in options:
+        assert "to mend" in model.plan_.arithmetic
+        assert 2 * N <= rows.rows_read < 2.2 * N
+
+
+@needs_kernels
+@pytest.mark.usefixtures("_too_large_to_hold")
+def test_shared_scores_are_whitened_into_out():
+    X = INPUTS["two small variances"]().astype(np.float32)
+    model, rows, out = PCA(whiten=True, backend="cpu"), Counted(X), np.empty((N, D), order="F")
+    assert model.fit_transform(rows, out=out) is out
+    assert rows.rows_read < 2.2 * N
+    np.testing.assert_allclose(out, model.transform(X), atol=1e-4)

@@ -16,6 +16,7 @@ from gpupca.estimators.parameters import (
     check_selection,
     seed_from,
 )
+from gpupca.pca.early_scores import EarlyScores
 from gpupca.pca.plan import SOLVERS
 from gpupca.pca.request import Fitted, Request
 from gpupca.pca.rows import Standardiser
@@ -223,8 +224,13 @@ class PCA(LinearProjection):
             def fit_and_score(backend: Backend) -> Any:
                 self._check_scores_ahead(backend, source, self.n_components, out)
                 kept = backend.keep(source.coded())
-                self._adopt_fit(request.fit(backend, kept))
-                job = self._scores_job(source)._replace(accepts_missing=self._accepts_missing)
+                early = EarlyScores(source, out) if source.tracked is None else None
+                self._adopt_fit(request._replace(early=early).fit(backend, kept))
+                scores = self._scores(self._result_dtype(source))
+                in_float32 = scores.dtype == np.float32 and not scores.needs_float64
+                if early and in_float32 and (turned := early.turned(scores.axes)) is not None:
+                    return source.wrap(turned) if out is None else out
+                job = scores.job()._replace(accepts_missing=self._accepts_missing)
                 return rows.compute_on(backend, source, job, out, setting, kept)
 
             return self._for_output(choice.run(setting, source, request.seconds, fit_and_score), X)

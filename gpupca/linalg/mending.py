@@ -117,11 +117,11 @@ class Mending:
         row = scores * (order + scores / 2) / rates["float32"] + 2 * products * order / rates[name]
         return long * row
 
-    def run(self) -> Mended | None:
-        """None if the rounded vectors prove to be too far off."""
+    def run(self, data: Centred) -> Mended | None:
+        """From a pass over the same `data`. None if the rounded vectors prove to be too far off."""
         backend, rough, exact = self.backend, self.rough, self.exact
         values, vectors = self._values(), self.pairs.vectors.copy()
-        inner, products = self._measure(self._columns(rough), self._columns(exact))
+        inner, products = self._measure(data, self._columns(rough), self._columns(exact))
         if inner is not None:
             values[rough], rotation = _eigh(backend, inner)
             with backend.dense_work(len(inner)):
@@ -160,9 +160,11 @@ class Mending:
         spectrum = np.concatenate([np.sort(values)[::-1], self.pairs.values[len(values) :]])
         return errors_along(self.backend, self.scatter, vectors, values, self.top, spectrum)
 
-    def _measure(self, rough: Array, exact: Array) -> tuple[Array | None, Array | None]:
+    def _measure(
+        self, data: Centred, rough: Array, exact: Array
+    ) -> tuple[Array | None, Array | None]:
         """The scatter along the `rough` vectors, and the whole scatter times the `exact` ones."""
-        backend, data = self.backend, self.data
+        backend = self.backend
         if not rough.size:
             return None, backend.exact_normal_product(data, exact) if exact.size else None
         # In these units the squares of the scores stay within float32's range.

@@ -135,7 +135,7 @@ class _Trial:
         if mending.arithmetics:
             count = int((mending.rough | mending.exact).sum())
             self.job.note(f"{' and '.join(mending.arithmetics)} to mend {count}")
-        if (mended := mending.run()) is None:
+        if (mended := mending.run(self._data_to_mend())) is None:
             return None
         pairs = self._wanted(mended.pairs)[0]
         holds = mended.holds(pairs.vectors.shape[1], self._rest(pairs), self.job.promise)
@@ -144,8 +144,15 @@ class _Trial:
     def _refined(self) -> Decomposition:
         job = self.job
         job.note("refinement")
-        data = job.tall_view(self.columns)
+        data = self._data_to_mend()
         return self._finish(refine(job.backend, data, self.scatter, self.found, job.promise))
+
+    def _data_to_mend(self) -> Centred:
+        job, data = self.job, self.job.tall_view(self.columns)
+        # A rule such as "mle" has yet to choose its count.
+        if job.early is None or job.promise.dtype != FLOAT32 or isinstance(job.selection, str):
+            return data
+        return job.early.tap(job.backend, data, self._wanted(self.found)[0].vectors)
 
     def _wanted(self, pairs: Eigenpairs) -> tuple[Eigenpairs, float]:
         trace = pairs.values.sum()

@@ -12,6 +12,7 @@ from gpupca.linalg.plan import Plan
 from gpupca.linalg.quantiles import interquartile_range
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import solve_by_scatter, solve_by_svd
+from gpupca.pca.early_scores import EarlyScores
 from gpupca.pca.forecast import forecast
 from gpupca.pca.iterative import solve_by_krylov
 from gpupca.pca.job import Job
@@ -36,6 +37,7 @@ def decompose(
     weights: np.ndarray | None = None,
     solver: str = "auto",
     seed: int = 0,
+    early: EarlyScores | None = None,
 ) -> tuple[Decomposition, Plan]:
     """PCA within the promise. Call it inside `backend.activate()`."""
     work, hardware = Workload.of(source, n_components), backend.hardware()
@@ -49,7 +51,7 @@ def decompose(
         source = backend.keep(source)
     spread = interquartile_range(backend, source, weights) if robust else cast(Scale, scale)
     spread = bool(spread) if isinstance(spread, np.bool_) else spread
-    job = Job(backend, source, n_components, center, spread, weights, seed, work.promise)
+    job = Job(backend, source, n_components, center, spread, weights, seed, work.promise, early)
     reason = REASONS[route.solver] if solver == "auto" else f"svd_solver={solver!r}"
     found = _follow(job, work, hardware, *options)
     if found is None:

@@ -11,11 +11,12 @@ from gpupca.linalg.orthogonal import orthonormalise
 from gpupca.linalg.precision import Record
 from gpupca.linalg.promise import Promise, orient
 from gpupca.pca.decomposition import Decomposition
+from gpupca.pca.early_scores import EarlyScores
 from gpupca.pca.selection import Selection, needs_components, select_count
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
-# Down to this share of the largest variance, float64 products leave axes orthonormal enough.
+# Down to this ratio to the largest variance, float64 products leave axes orthonormal enough.
 CLEAN_SPAN = {FLOAT32: 1e-8, FLOAT64: 1e-4}
 SKEW = {FLOAT32: 3e-6, FLOAT64: 1e-10}  # of axes that are not worth orthonormalising
 
@@ -30,6 +31,7 @@ class Job(Record):
     weights: np.ndarray | None
     seed: int
     promise: Promise
+    early: EarlyScores | None = None
     _columns: Columns | None = None
 
     @property

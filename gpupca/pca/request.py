@@ -10,6 +10,7 @@ from gpupca.linalg.centring import Scale, without_weightless_gaps
 from gpupca.linalg.plan import Plan
 from gpupca.pca import missing
 from gpupca.pca.decomposition import Decomposition
+from gpupca.pca.early_scores import EarlyScores
 from gpupca.pca.fit import decompose
 from gpupca.pca.plan import Workload, pca_seconds
 from gpupca.pca.selection import Selection
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     fills_missing: bool
     solver: str
     seed: int
+    early: EarlyScores | None = None
 
     def seconds(self, source: Source, hardware: Hardware) -> float:
         return pca_seconds(Workload.of(source, self.selection), hardware, self.solver)
@@ -57,4 +59,5 @@ class Request(NamedTuple):
             weights=self.weights,
             solver=self.solver,
             seed=self.seed,
+            early=self.early,
         )

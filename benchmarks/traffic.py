@@ -34,6 +34,7 @@ H100, RTX_4090 = (replace(model, threads=32) for model in (emulation.H100, emula
 REAL_SETS = [
     Data(8192, 192, "uint8", "patches"),
     *(Data(8192, 192, kind=kind) for kind in ("patches", "relu", "relu_layernorm", "log_counts")),
+    Data(256, 3072, kind="patches"),
 ]
 
 
@@ -221,11 +222,11 @@ def float64_work(data: Data, selection: float | None) -> Outcome:
             in_passes.append(counts)
             yield from chunks(*arguments)
 
-    model = gpupca.PCA(selection, backend="cuda")
+    model = gpupca.PCA(selection, whiten=selection is None, backend="cuda")
     with on_device(RTX_4090), patch.object(passes, "_device_chunks", watched), counting() as counts:
         model.fit_transform(X)
     wide = sum(one.multiply_adds["float64"] for one in in_passes)
-    percent = 100 * wide / (data.rows * data.columns**2 / 2)
+    percent = 100 * wide / (data.rows * data.columns * min(X.shape) / 2)
     figure = Figure(f"{model.plan_.arithmetic}; float64 in % of the scatter", percent, 2)
     return Outcome([figure], counts, data.rows * data.columns * X.dtype.itemsize)
 
@@ -255,7 +256,7 @@ def works() -> dict[str, Callable[[], Outcome]]:
         **{
             f"RTX 4090, {data}, k={selection}": partial(float64_work, data, selection)
             for data in REAL_SETS
-            for selection in (16, 2 * data.columns // 3, 0.99, None)
+            for selection in (16, 2 * min(data.rows, data.columns) // 3, 0.99, None)
         },
     }
 

@@ -9,7 +9,7 @@ from gpupca import PCA
 from gpupca.backends.base import FLOAT64
 from gpupca.backends.cuda import CudaBackend, gemm
 from gpupca.backends.cuda.normal_product import suits_raw_products
-from gpupca.backends.cuda.slices import split_normal_product
+from gpupca.backends.cuda.slices import split_normal_product, split_project
 from gpupca.sources import as_source
 from gpupca.sources.centred import Centred
 from tests import emulation
@@ -159,6 +159,32 @@ def test_the_split_normal_product(cuda, sparse, transposed):
     assert (abs(got - want) <= 1e-8 * abs(want).max(axis=0)).all()
 
 
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("transposed", [False, True])
+def test_split_scores(cuda, transposed):
+    X = normal(300, 70) + np.float32(1e4)
+    data, B = centred_pair(X, transposed=transposed)
+    axes, out = unit_vectors(B.shape[1], 5) * [1, 1e-20, 1e20, 0, 1], np.empty((len(B), 5))
+    assert split_project(cuda.device, data, cuda.asarray(axes), out)
+    allowed = 1e-8 * np.outer(abs(B).max(axis=1), np.linalg.norm(axes, axis=0))
+    assert (abs(out - B @ axes) <= allowed).all()
+    X[7, 8] = np.nan
+    assert not split_project(cuda.device, data, cuda.asarray(axes), out)
+
+
+@pytest.mark.parametrize("shape", [(5000, 64), (200, 1500)], ids=["tall", "wide"])
+def test_a_workstation_whitens_a_faint_column_within_the_promise(shape):
+    X = normal(*shape)
+    X[:, 3] *= 3e-7
+    with emulation.install(emulation.RTX_4090):
+        model = PCA(whiten=True, backend="cuda")
+        scores = model.fit_transform(X)[:, : shape[0] - 1]
+    want = np.linalg.svd(X - X.mean(axis=0, dtype=float), compute_uv=False) ** 2 / (len(X) - 1)
+    np.testing.assert_allclose(model.explained_variance_, want, rtol=1e-4, atol=1e-14 * want[0])
+    np.testing.assert_allclose(scores.var(axis=0, ddof=1, dtype=float), 1, atol=1e-3)
+    assert_near(model.components_ @ model.components_.T, np.eye(min(shape)), 1e-5)
+
+
 def test_split_stands_in_only_for_slow_float64_on_float32_data():
     single, double = (Centred(as_source(normal(50, 9, dtype))) for dtype in "fd")
     for model, name in (emulation.H100, "float64"), (emulation.RTX_4090, "split"):
@@ -183,8 +209,8 @@ def test_the_seed_changes_the_dither(cuda, arithmetic):
     assert (first != other).any()
 
 
-def test_the_layout_changes_no_bit(cuda):
+def test_the_layout_changes_no_bit(emulated):
     X = 1e3 * normal(333, 24)
-    given = (layout(cuda.asarray(X)) for layout in LAYOUTS.values())
-    scatters = [cuda.scatter(centred_pair(X, one)[0], "float16") for one in given]
+    given = (layout(emulated.asarray(X)) for layout in LAYOUTS.values())
+    scatters = [emulated.scatter(centred_pair(X, one)[0], "float16") for one in given]
     assert len({one.matrix.get().tobytes() + one.sums.tobytes() for one in scatters}) == 1

@@ -39,7 +39,7 @@ from gpupca.backends.cuda.projection import (
 from gpupca.backends.cuda.results import Results
 from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter, SplitScatter, WholeScatter
 from gpupca.backends.cuda.self_check import multiplies_bytes, tensor_core_truncation
-from gpupca.backends.cuda.slices import split_normal_product
+from gpupca.backends.cuda.slices import split_normal_product, split_project
 from gpupca.backends.cuda.tf32 import without_tf32
 from gpupca.backends.memory import require_memory
 from gpupca.sources.base import Source, working_dtype
@@ -53,6 +53,8 @@ FLOAT32_SUM_ROWS = 1 << 17
 HOST_EIGH_ORDER = 64
 # CuPy's `sum` gives each column a few threads at most, so longer columns go to cuBLAS.
 SHORT_SUM = 256
+# With fewer axes, float64 scores keep up with memory on any device.
+LEAST_SPLIT_AXES = 4
 DLPACK_HOST = 1
 
 
@@ -82,6 +84,7 @@ class CudaBackend(Backend):
             try:
                 yield
             finally:
+                self._prepared = None
                 # The caller may then free its input, or read the result on any stream.
                 self.xp.cuda.get_current_stream().synchronize()
 
@@ -196,6 +199,9 @@ class CudaBackend(Backend):
             return project_by_shortcut(self.device, data, axes, out)
         if implicit and data.source.stored is not None:
             return super().project(data, axes, out, implicit=True)
+        wide = axes.dtype == FLOAT64 and axes.ndim == 2 and axes.shape[1] >= LEAST_SPLIT_AXES
+        if wide and self.exact_arithmetic(data, axes.shape[1]) == "split":
+            return split_project(self.device, data, axes, out)
         most = self.device.buffer_bytes() // (2 * score_bytes(axes) or 1)
         return self.map(
             data, lambda block, _: self.scores(block, axes), axes.dtype, out, max_rows=max(1, most)

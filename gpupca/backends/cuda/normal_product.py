@@ -39,12 +39,10 @@ def suits_raw_products(data: Centred) -> bool:
     source = data.source
     if source.stored is not None or source.dtype not in STEP_DEPTHS or source.fill is not None:
         return False
-    if data.origin is None:
-        return True
-    if data.variance is None:
-        return False
+    mean = np.add(*data.shifts(FLOAT64))
+    if data.variance is None or not mean.any():
+        return not mean.any()
     factor = 1.0 if data.factor is None else data.factor
-    mean = data.origin + (0 if data.offset is None else data.offset)
     mean, spread = mean * factor, np.sqrt(np.sum(data.variance * factor**2))
     length = np.sqrt(np.square(mean).sum())
     if length <= NEGLIGIBLE_MEAN * spread:
@@ -59,11 +57,12 @@ class RawNormalProduct:
 
     def __init__(self, device: Device, data: Centred) -> None:
         self.device, self.data, xp = device, data, device.xp
-        mean, factor, roots = (
-            None if vector is None else xp.ascontiguousarray(xp.asarray(vector, FLOAT64))
-            for vector in (np.add(*data.shifts(FLOAT64)), data.factor, data.root_weights)
+        factor, roots = (
+            None if vector is None else xp.asarray(np.ascontiguousarray(vector, FLOAT64))
+            for vector in (data.factor, data.root_weights)
         )
-        sides = (xp.ones(data.source.shape[0]), roots), (mean, factor)
+        mean = xp.asarray(np.add(*data.shifts(FLOAT64)))
+        sides: list[tuple[Array, Array]] = [(xp.ones(data.source.shape[0]), roots), (mean, factor)]
         (self.u, a), (self.w, self.c) = sides[::-1] if data.transposed else sides
         self.a_squared = None if a is None else a * a
 

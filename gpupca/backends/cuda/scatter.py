@@ -46,8 +46,8 @@ EXACT_ROUNDING = 4 * float(np.finfo(FLOAT64).eps)
 class BatchedScatter(ABC):
     """The running scatter of a pass. A subclass says how cells are packed, and what that loses."""
 
-    real = FLOAT32  # the least type in which cells are centred
-    product_dtype = FLOAT32
+    real: np.dtype = FLOAT32  # the least type in which cells are centred
+    product_dtype: np.dtype = FLOAT32
     cell_bytes: int
     slices, alignment = 1, ALIGNMENT
     depth: int  # the most rows in a batch

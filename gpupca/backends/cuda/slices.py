@@ -6,6 +6,7 @@ multiplies float64. This is the scheme of Ozaki and others, with every pair of s
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.gemm import multiply_batches
 from gpupca.backends.cuda.launch import INT32, Program
 from gpupca.backends.cuda.passes import run_pass
+from gpupca.backends.cuda.results import Results
 from gpupca.sources.centred import Centred
 
 SLICES = 4
@@ -78,6 +80,31 @@ def split_normal_product(device: Device, data: Centred, vectors: Array) -> Array
         scores = split(Cells.plain(device, scores))
         device.xp.add(total, _inner_products(device, split(cells), scores, total.shape), out=total)
 
-    products = 4 * SLICES**2 * round_up(count, 4) * -(-order // BYTE_DEPTH)
-    run_pass(device, data, add, SLICES * order + products + 16 * count)
+    run_pass(device, data, add, _row_bytes(order, count))
     return total
+
+
+def split_project(device: Device, data: Centred, axes: Array, out: Any) -> bool:
+    """`Backend.project`. Each score errs at random, by about 1e-9 of its row's largest cell."""
+    xp, (order, count) = device.xp, axes.shape
+    centring, results = Centring(device, data, FLOAT64), Results(device, out)
+    # Whitening may magnify a score 1e7 times, so the axes go in two parts, of which one is exact.
+    unit = xp.ldexp(xp.ones(count), xp.frexp(xp.abs(axes).max(axis=0))[1] - 24)
+    coarse = xp.rint(axes / unit) * unit
+    parts = split(Cells.plain(device, xp.concatenate([coarse, axes - coarse], axis=1)))
+
+    def store(chunk: DeviceChunk, rows: slice) -> None:
+        cells = split(centring.cells(chunk.dense(), rows).T)
+        scores = _inner_products(device, cells, parts, (chunk.shape[0], 2 * count))
+        results.store(rows, scores[:, :count] + scores[:, count:])
+
+    row_bytes = _row_bytes(order, 2 * count) + results.row_bytes
+    run_pass(device, data, store, row_bytes, max_rows=results.max_rows)
+    return bool(results.finite)
+
+
+def _row_bytes(order: int, count: int) -> int:
+    """A row's slices, their products with those of `count` vectors, and its scores."""
+    return (
+        SLICES * order + 4 * SLICES**2 * round_up(count, 4) * -(-order // BYTE_DEPTH) + 16 * count
+    )

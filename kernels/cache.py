@@ -34,6 +34,8 @@ def _toolchain() -> str:
 
 def fetch(symbol: str, build: Callable[[], bytes]) -> bytes:
     """The object file that defines `symbol`, from the cache or from `build`."""
+    if not _SOURCE:  # a frozen program, whose kernels nothing tells from another version's
+        return build()
     name = f"{_toolchain()}/{symbol}.o"
     # Without a home folder there is a RuntimeError.
     with suppress(OSError, RuntimeError):

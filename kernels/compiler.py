@@ -234,11 +234,9 @@ def _lower_python(definition: Any, arguments: tuple[types.Type, ...], inline: bo
     ).fndesc
     if not inline:
         # Nothing writes to a record, so its members can stay in registers.
+        kinds = {f"arg.{name}": kind for name, kind in zip(described.args, arguments, strict=True)}
         for argument in modules[0].get_global(described.llvm_func_name).args:
-            name = argument.name.removeprefix("arg.")
-            if isinstance(
-                dict(zip(described.args, arguments, strict=True)).get(name), datatypes.Record
-            ):
+            if isinstance(kinds.get(argument.name), datatypes.Record):
                 argument.add_attribute("noalias")
 
     def call(context: Any, builder: ir.IRBuilder, values: Any) -> Any:

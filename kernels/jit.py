@@ -3,6 +3,8 @@
 A kernel takes arrays, numbers, None, and plain or named tuples of those. It returns nothing, an
 integer or a bool, allocates nothing, and runs without Python's lock. A bool from Python is a
 constant: each value has its own machine code, and `if record.flag:` compiles one branch.
+
+Kernels belong in this folder, whose source keys the cache, and their modules import no numba.
 """
 
 import ctypes

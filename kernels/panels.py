@@ -155,18 +155,21 @@ def _sweep_unit(
 
 
 @helper
-def _sweep(piece: Piece, sweep: _Sweep, seed: int, space: Space, panels: np.ndarray) -> None:
-    _, rows, _, columns = sweep.window
+def _sweep(
+    piece: Piece, sweep: _Sweep, span: tuple[int, int], seed: int, space: Space, panels: np.ndarray
+) -> None:
+    """Measure and pack a span of the sweep's columns."""
+    rows, (left, columns) = sweep.window[1], span
     lanes, zero = width(space.checks), zeros(space.checks)
-    for j in range(0, columns, lanes):
+    for j in range(left, columns, lanes):
         store(space.sums, j, widen(zero))
         store(space.squares, j, widen(zero))
         store(space.checks, j, zero)
-    state = np.uint64(seed) * MULTIPLIER
+    state = np.uint64(seed + left) * MULTIPLIER
     state ^= state >> np.uint64(29)
     for i in range(0, rows, UNIT):
         height = min(UNIT, rows - i)
-        for j in range(0, columns, lanes):
+        for j in range(left, columns, lanes):
             state = state * MULTIPLIER + INCREMENT
             draw = np.int64(state >> np.uint64(44)) & (NOISE_PERIOD - 1)
             # A constant count lets whole vectors be read without a mask.
@@ -202,17 +205,13 @@ def _finest_steps(space: Space, j: int) -> Any:
 
 
 @helper
-def _rescale(space: Space, column: int, columns: int) -> bool:
-    """Where a guessed scale is unsafe or wasteful, set it from the sweep's sums, and say so."""
-    missed = False
-    for j in range(0, columns, width(space.scales)):
-        steps = _finest_steps(space, j)
-        if not is_within(
-            steps * widen(load(space.scales, column + j)), columns - j, LEAST_FILL, 1.0
-        ):
-            store(space.scales, column + j, narrow(inverse(steps)))
-            missed = True
-    return missed
+def _rescale(space: Space, column: int, j: int, count: int) -> bool:
+    """If a guessed scale in this vector is unsafe or wasteful, set them all anew, and say so."""
+    steps = _finest_steps(space, j)
+    if is_within(steps * widen(load(space.scales, column + j)), count, LEAST_FILL, 1.0):
+        return False
+    store(space.scales, column + j, narrow(inverse(steps)))
+    return True
 
 
 @helper
@@ -260,7 +259,15 @@ def pack(
             place = block * padded + column
             sweep = _Sweep(values, start, stride, ahead, window, column, place * DEPTH)
             seed = (corner[0] + top) * padded + column
-            _sweep(piece, sweep, seed, space, packed.panels)
-            if space.dithered and _rescale(space, column, window[3]):
-                _sweep(piece, sweep, seed, space, packed.panels)
-            _record(space, (window[1], column, window[3]), packed.steps, place)
+            columns, lanes, kept = window[3], width(space.scales), 0
+            _sweep(piece, sweep, (0, columns), seed, space, packed.panels)
+            if space.dithered:
+                # Sweep each run of vectors whose scales missed again.
+                for j in range(0, columns + lanes, lanes):
+                    if j >= columns or not _rescale(space, column, j, columns - j):
+                        if kept < j:
+                            _sweep(
+                                piece, sweep, (kept, min(j, columns)), seed, space, packed.panels
+                            )
+                        kept = j + lanes
+            _record(space, (window[1], column, columns), packed.steps, place)

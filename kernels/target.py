@@ -8,11 +8,17 @@ import llvmlite.binding as llvm
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
+
+def _host_features() -> str:
+    try:
+        return llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on some systems, where the name implies them
+        return ""
+
+
 _NAMED = os.environ.get("NUMBA_CPU_NAME")
 PROCESSOR = _NAMED or llvm.get_host_cpu_name()
-FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or (
-    "" if _NAMED else llvm.get_host_cpu_features().flatten()
-)
+FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or ("" if _NAMED else _host_features())
 _PRESENT = {name[1:] for name in FEATURES.split(",") if name.startswith("+")}
 
 REGISTER_BYTES = 64 if "avx512bw" in _PRESENT else 32 if "avx2" in _PRESENT else 16

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info
 from gpupca.backends.base import Hardware
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cpu.blas_threads import allowed_threads
-from gpupca.backends.cpu.choices import compiled
+from gpupca.backends.cpu.compiled.precompile import cache_folder, compile_all
 from gpupca.backends.cuda import CudaBackend, CudaUnavailableError
 
 PACKAGES = ("gpupca", "numpy", "scipy", "scikit-learn", "numba")
@@ -39,7 +39,7 @@ def precompile() -> None:
     >>> import gpupca
     >>> gpupca.precompile()  # doctest: +SKIP
     """
-    compiled().precompile.compile_all()
+    compile_all()
 
 
 def show_config() -> None:
@@ -102,7 +102,7 @@ def _cpu() -> dict[str, str]:
     return {
         "processor": f"{platform.machine()}, {os.cpu_count()} logical cores",
         "threads": str(allowed_threads()),
-        "kernel cache": str(compiled().precompile.cache.folder()),
+        "kernel cache": cache_folder(),
         "BLAS": ", ".join(libraries) or "not known to threadpoolctl",
         **capacity,
     }

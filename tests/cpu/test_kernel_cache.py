@@ -144,11 +144,9 @@ def test_precompile_covers_what_large_float_data_needs(folder, monkeypatch):
         asked.add((self, kinds))
         return jit.Entry(lambda _: 1, type("Nothing", (), {"pack": lambda *_: b""}))
 
-    def forgetful(self):
-        return {}
-
+    forgetful = property(lambda _: {}, lambda self, empty: vars(self).update(entries=empty))
     monkeypatch.setattr(kernel, "_load", note)
-    monkeypatch.setattr(kernel, "entries", property(forgetful), raising=False)
+    monkeypatch.setattr(kernel, "entries", forgetful, raising=False)
     monkeypatch.setattr(machine, "COMPILED_CELLS", 0)
     gpupca.precompile()
     precompiled, backend = set(asked), CpuBackend(2)

@@ -85,3 +85,14 @@ def test_overflow_shows_in_the_squares():
     X[N // 2, 3] = 1e30
     squares = CpuBackend().scatter(Centred(as_source(X)), "int16").squares
     assert np.flatnonzero(~np.isfinite(squares)).tolist() == [3]
+
+
+def test_columns_that_jump_in_size_at_different_rows_do_not_overflow():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 300)).astype(np.float32)
+    for column in (0, 17, 33, 130, 255, 256, 299):
+        X[rng.integers(6000) :, column] *= 1000
+    result = CpuBackend(threads=2).scatter(Centred(as_source(X)), "int16")
+    exact = X.T.astype(float) @ X
+    norms = np.sqrt(exact.diagonal())
+    assert (np.abs(result.matrix - exact) <= 5e-5 * np.outer(norms, norms)).all()

@@ -76,4 +76,4 @@ def lies_across(data: Centred, vectors: np.ndarray) -> bool:
 
 def stays_turned(data: Centred) -> bool:
     """Whether the sparse source keeps B's rows once it has gathered them, as one chunk."""
-    return not data.source.may_wait and max(data.source.stored, *data.shape) <= chunk_values()
+    return not data.source.may_wait and max(data.source.stored or 0, *data.shape) <= chunk_values()

@@ -1,5 +1,5 @@
 """Passes that run on the compiled kernels. Importing this loads LLVM."""
 
-from gpupca.backends.cpu.compiled import narrow, panel, pieces, precompile, product, sparse
+from gpupca.backends.cpu.compiled import narrow, panel, pieces, product, sparse
 
-__all__ = ["narrow", "panel", "pieces", "precompile", "product", "sparse"]
+__all__ = ["narrow", "panel", "pieces", "product", "sparse"]

@@ -2,81 +2,29 @@
 
 import math
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from itertools import pairwise
 from operator import iadd
 
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Scatter, add
-from gpupca.backends.cpu.blocks import Buffer, Centring, copy_into, rows_of
-from gpupca.backends.cpu.compiled.pieces import CONVERSION_CELLS, Reader, is_readable
-from gpupca.backends.cpu.pool import on_threads, share
+from gpupca.backends.cpu.compiled.packing import ByColumns, Layout, pack
+from gpupca.backends.cpu.compiled.pieces import CONVERSION_CELLS, Reader
+from gpupca.backends.cpu.pool import on_threads
 from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
 from gpupca.backends.rounding import Rounding, float_rounding
 from gpupca.kernels import panels
-from gpupca.kernels.centre import Piece
-from gpupca.kernels.panels import BIAS, BREADTH, DEPTH, GRAIN, NOISE_PERIOD, SQUARES, SUMS, UNIT
+from gpupca.kernels.panels import BIAS, DEPTH, GRAIN, SQUARES, SUMS
 from gpupca.kernels.scatter import mirror, multiply, scatter_rows
-from gpupca.kernels.target import HAS_VNNI, VECTOR_BYTES
-from gpupca.sources.base import Chunk, working_dtype
+from gpupca.kernels.target import HAS_VNNI
+from gpupca.sources.base import Chunk
 
 # Up to this order each thread sums a matrix of its own. Above it they share one, and the panels.
 PRIVATE_ORDER = 1024
-ROWS_IN_LANE = {"int16": 2, "grid": 2, "int8": 2, "quads": 4}
 GRID_RELATIVE = 2e-5  # the part of a grid's error that is charged in proportion to each variance
 SUPERBLOCK_BYTES = 8 << 20
 CHAIN = 256  # the blocks in one running sum: on repeated rows, its roundings all lean one way
-
-
-@cache
-def _noise() -> np.ndarray:
-    """A shuffled even grid, whose rounding errors cancel over a period as random draws' do not."""
-    grid = (np.random.default_rng(0).permutation(NOISE_PERIOD) + 0.5) / NOISE_PERIOD - 0.5
-    return np.resize(grid, NOISE_PERIOD + UNIT * VECTOR_BYTES // 4).astype(FLOAT32)
-
-
-class Layout:
-    """The sizes of the panels of one pass."""
-
-    def __init__(self, walk: Walk, form: str) -> None:
-        """`form` is an arithmetic, "quads" for int8 four to a lane, or "counts" for no panels."""
-        self.form, self.floats = form, FLOAT64 if form in ("float64", "counts") else FLOAT32
-        rows_in_lane = ROWS_IN_LANE.get(form, 1)
-        self.cells = np.dtype(np.int32) if rows_in_lane > 1 else self.floats
-        self.centring = Centring(walk.data, self.floats)
-        if form == "counts":
-            self.centring.gaps = None
-        self.raw = working_dtype(walk.data.source.dtype)
-        self.order = walk.data.shape[1]
-        self.width = VECTOR_BYTES // self.floats.itemsize
-        self.height = rows_in_lane * DEPTH
-        self.padded = -(-self.order // self.width) * self.width
-
-    def space(self, beside: panels.Space | None = None) -> panels.Space:
-        """Threads with different columns share the arrays by column of a space `beside` them."""
-        return panels.Space(
-            totals=beside.totals if beside else self._totals(),
-            scales=beside.scales if beside else aligned_zeros(self.padded, self.floats),
-            sums=aligned_zeros(BREADTH, FLOAT64),
-            squares=aligned_zeros(BREADTH, FLOAT64),
-            checks=aligned_zeros(BREADTH, self.floats),
-            turned=aligned_zeros(self.height * VECTOR_BYTES // self.raw.itemsize, self.raw),
-            tile=aligned_zeros(self.width**2, self.cells),
-            noise=_noise() if self.form == "int16" else np.empty(0, FLOAT32),
-            height=self.height,
-            dithered=self.form == "int16",
-            whole=self.form in ("grid", "int8", "quads"),
-            quads=self.form == "quads",
-            counts=self.form == "counts",
-        )
-
-    def _totals(self) -> np.ndarray:
-        return aligned_zeros(4 * self.padded, FLOAT64).reshape(4, -1)
-
-    def packed(self, blocks: int) -> panels.Packed:
-        steps = np.tile(1.0 * (np.arange(self.padded) < self.order), blocks)
-        return panels.Packed(aligned_zeros(len(steps) * DEPTH, self.cells), steps)
 
 
 class _Sum:
@@ -98,52 +46,6 @@ class _Sum:
         return self.matrix if self.settled is None else add(self.settled, self.matrix)
 
 
-def _pack(
-    piece: Piece, corner: tuple[int, int], space: panels.Space, packed: panels.Packed
-) -> None:
-    if packed.panels is None:
-        panels.pack(piece, corner, (0, piece.rows), space, packed)
-    else:
-        scatter_rows(piece, corner, space, packed, np.empty(0))
-
-
-class _ByColumns:
-    """Packs whole chunks, each thread taking its own columns."""
-
-    def __init__(self, layout: Layout, threads: int, seed: int = 0) -> None:
-        first, self.seed = layout.space(), seed
-        self.layout, self.totals = layout, first.totals
-        self.readers = [Reader(layout.centring) for _ in range(threads)]
-        self.spaces = [first, *(layout.space(first) for _ in range(1, threads))]
-        self.dense = Buffer(layout.raw)
-
-    def pack(self, chunk: Chunk, start: int, packed: panels.Packed) -> None:
-        layout, rows = self.layout, chunk.shape[0]
-        chunk = chunk if isinstance(chunk, np.ndarray) else self._densify(chunk)
-        threads = min(len(self.readers), layout.padded // layout.width)
-        step = BREADTH * max(1, CONVERSION_CELLS // (BREADTH * rows))
-
-        def work(thread: int) -> None:
-            mine = share(layout.order, thread, threads, layout.width)
-            for columns in [mine] if is_readable(chunk) else cut(mine, step):
-                piece = self.readers[thread].piece(chunk[:, columns], start, columns.start)
-                corner = self.seed + start, columns.start
-                _pack(piece, corner, self.spaces[thread], packed)
-
-        on_threads(work, threads)
-
-    def _densify(self, chunk: Chunk) -> np.ndarray:
-        (rows, d), threads = chunk.shape, min(len(self.readers), chunk.shape[0])
-        dense = self.dense.take(rows * d)
-
-        def work(thread: int) -> None:
-            mine = share(rows, thread, threads)
-            copy_into(dense[mine.start * d :], rows_of(chunk, mine))
-
-        on_threads(work, threads)
-        return dense.reshape(rows, d)
-
-
 def _combined(layout: Layout, spaces: list[panels.Space]) -> np.ndarray:
     totals = np.sum([space.totals for space in spaces], axis=0)
     totals[GRAIN] = np.max([space.totals[GRAIN] for space in spaces], axis=0)
@@ -158,7 +60,7 @@ def column_sums(walk: Walk, form: str = "float64") -> tuple[np.ndarray, np.ndarr
     layout = Layout(walk, form)
     nowhere = panels.Packed(None, np.empty(0))
     if layout.order > PRIVATE_ORDER:
-        packer = _ByColumns(layout, walk.threads)
+        packer = ByColumns(layout, walk.threads)
         for start, chunk in walk.chunks(
             min(8 * layout.height, walk.turn_rows(0, 64) * walk.threads)
         ):
@@ -170,7 +72,7 @@ def column_sums(walk: Walk, form: str = "float64") -> tuple[np.ndarray, np.ndarr
 
     def work(thread: int, chunk: Chunk, start: int, mine: slice) -> None:
         for rows, piece in readers[thread].pieces(chunk, start, mine, layout.height):
-            _pack(piece, (rows.start, 0), spaces[thread], nowhere)
+            pack(piece, (rows.start, 0), spaces[thread], nowhere)
 
     list(walk.split(work, walk.threads, walk.turn_rows(0, layout.height), layout.height))
     totals = _combined(layout, spaces)
@@ -199,7 +101,7 @@ def _scatter_by_rows(walk: Walk, layout: Layout, seed: int) -> tuple[np.ndarray,
 def scatter_by_strips(walk: Walk, layout: Layout, seed: int) -> tuple[np.ndarray, np.ndarray]:
     blocks = max(1, SUPERBLOCK_BYTES // (layout.padded * DEPTH * layout.cells.itemsize))
     packer, packed, running = (
-        _ByColumns(layout, walk.threads, seed),
+        ByColumns(layout, walk.threads, seed),
         layout.packed(blocks),
         _Sum(layout),
     )

@@ -12,20 +12,31 @@ from gpupca.backends.batched.cpu import CpuBatches
 from gpupca.backends.cpu import CpuBackend, block_passes, machine
 from gpupca.backends.cpu.compiled import narrow, panel, sparse
 from gpupca.backends.cpu.compiled import product as fused
+from gpupca.backends.cpu.compiled.packing import Layout
 from gpupca.backends.cpu.walk import Walk
 from gpupca.kernels import cache
 from gpupca.sources import as_source
 from gpupca.sources.centred import Centred
 
+FLOATS: tuple[np.dtype, ...] = FLOAT32, FLOAT64
+
+
+def cache_folder() -> str:
+    try:
+        return str(cache.folder())
+    except RuntimeError:
+        return "none, as there is no home folder: set GPUPCA_CACHE_DIR"
+
 
 def compile_all() -> None:
     cache.folder().mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=cache.folder()).close()  # a fit would pass over a folder that is read-only
-    for dtype, order, transposed in product((FLOAT32, FLOAT64), "CF", (False, True)):
-        data = Centred(as_source(np.ones((4, 4), dtype, order)), transposed=transposed)
-        _dense(Walk(data, 1, compiled=True, shares_blas=False))
-    for dtype in (FLOAT32, FLOAT64):
-        data = Centred(as_source(scipy.sparse.csr_array(np.ones((4, 4), dtype))))
+    for dtype in FLOATS:
+        values = np.ones((4, 4), dtype)
+        for data in map(Centred, map(as_source, (values, values.T))):
+            for view in (data, data.T):
+                _dense(Walk(view, 1, compiled=True, shares_blas=False))
+        data = Centred(as_source(scipy.sparse.csr_array(values)))
         _sparse(Walk(data, 1, compiled=True, shares_blas=False))
         _batched(np.ones((4, 4, 4), dtype))
 
@@ -54,14 +65,14 @@ def _dense(walk: Walk) -> None:
         reduced = ["int16", *["grid"] * upright] if dtype == FLOAT32 else []
         for arithmetic in (dtype.name, *reduced):
             panel.scatter(walk, arithmetic, 0)
-            panel.scatter_by_strips(walk, panel.Layout(walk, arithmetic), 0)
+            panel.scatter_by_strips(walk, Layout(walk, arithmetic), 0)
 
 
 def _sparse(walk: Walk) -> None:
     sparse.scatter(walk)
     sparse.column_sums(walk)
     sparse.column_sums(replace(walk, data=walk.data.T))
-    for given, wanted in product((FLOAT32, FLOAT64), repeat=2):
+    for given, wanted in product(FLOATS, repeat=2):
         vectors = np.ones((4, 4), given)
         sparse.normal_product(walk, vectors)
         for multiply in (sparse.project, sparse.transposed_product):

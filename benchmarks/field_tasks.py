@@ -110,12 +110,14 @@ class Eofs(Task):
 
 def peak_bytes(command: Sequence[Any]) -> int:
     """The most resident memory that a fresh process holds, its interpreter included."""
-    process, peak = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL), 0
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    family, peak, start = [process], 0, time.monotonic()
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            family = [process, *process.children()]  # Debian's plink2 is a script
+            if time.monotonic() < start + 0.2:  # Debian's plink2 is a script that starts it
+                family = [process, *process.children()]
             peak = max(peak, sum(one.memory_info().rss for one in family))
-        time.sleep(0.002)
+        time.sleep(0.01)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return peak
@@ -157,13 +159,14 @@ class Genotypes(Task):
         command = ["plink2", "--bfile", Path(X.location).with_suffix(""), "--silent"]
         command += ["--pca", self.n_components, "meanimpute", "--threads", joblib.cpu_count()]
         command += ["--out", Path(folder.name, "pca")]
+        peaks: list[int] = []
 
         def call() -> np.ndarray:
-            subprocess.run(list(map(str, command)), check=True)
+            peaks.append(peak_bytes(command))
             # Its relationship matrix is divided by the variants, not by the samples.
             return np.loadtxt(Path(folder.name, "pca.eigenval"), ndmin=1) * columns / (rows - 1)
 
-        call.peak_bytes = partial(peak_bytes, command)
+        call.peak_bytes = lambda: max(peaks)
         return call
 
     def peers(self, backend: str) -> dict[str, Contender]:

@@ -111,8 +111,9 @@ CPU_WORKLOADS += [
     Workload("svd-function", Svd(120, function=True), TFIDF, 2, "csr"),
     Workload("svd-tfidf-small", Svd(120), Data(2_500, 8_000, kind="tfidf"), 2, "csr"),
     Workload("batched-3", Batched(3, 30), Data(20_000 * 30, 3), 5),
-    Workload("batched-32", Batched(8, 125), Data(4_000 * 125, 32), 2),
-    Workload("batched-64", Batched(16, 2000), Data(300 * 2000, 64), 2),
+    Workload("batched-32", Batched(32, 125), Data(2_000 * 125, 32), 2),
+    Workload("batched-64", Batched(64, 2000), Data(200 * 2000, 64), 2),
+    Workload("batched-100", Batched(100, 200), Data(200 * 200, 100), 2),
     Workload("rotated", Rotated(10), Data(200_000, 256, kind="patches"), 2),
 ]
 
@@ -140,7 +141,7 @@ GPU_WORKLOADS = [
         for k in (64, None)
     ),
     OnGpu("gpu-batched-3", Batched(3, 30), Data(200_000 * 30, 3), 2),
-    OnGpu("gpu-batched-32", Batched(8, 125), Data(10_000 * 125, 32), 2),
+    OnGpu("gpu-batched-32", Batched(32, 125), Data(10_000 * 125, 32), 2),
     OnGpu("gpu-uint8", Fit(None, against=()), Data(2_000_000, 432, "uint8", "patches")),
     OnGpu("gpu-input-int8", Fit(64, against=()), Data(2_000_000, 768, "int8")),
     OnGpu("gpu-input-float16", Fit(64, against=()), Data(2_000_000, 768, "float16")),

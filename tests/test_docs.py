@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import gpupca
 from benchmarks.workload import has_gpu
 from docs.site.content import LINK, PAGES, ROOT, run_blocks
 
@@ -23,6 +24,11 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     prose = FENCED_OR_INLINE_CODE.sub("", page.read_text(encoding="utf-8"))
     assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+
+
+def test_the_overview_names_everything_public():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in gpupca.__all__ if f"`{name}" not in text] == []
 
 
 def test_a_broken_block_fails_at_its_own_line(tmp_path):

@@ -64,8 +64,7 @@ class Journal:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.nodeid not in self.failed and (report.when == "call" or not report.passed):
-            details = {"detail": report.longreprtext, "seconds": report.duration}
-            self.write(report.nodeid, report.outcome, **details)
+            self.write(report.nodeid, report.outcome, detail=report.longreprtext)
         if report.failed:
             self.failed.add(report.nodeid)
 

@@ -13,8 +13,9 @@ from gpupca.backends.base import Backend
 from gpupca.backends.cuda import CudaBackend
 from gpupca.linalg.eigen import leading_eigenpairs
 
-# These do no work of their own on the device, or too little to name.
+# These only wrap other stages, or do too little on the device to name.
 UNTIMED = {"activate", "asarray", "dense_work", "empty_result", "hardware", "spread", "to_host"}
+UNTIMED |= {"dots", "exact_arithmetic", "fold_parts", "map_parts", "on_part"}
 REST = "the rest"
 
 

@@ -58,6 +58,10 @@ def test_refusals():
     X = readings(100, 0.1, 1)
     with pytest.raises(ValueError, match=f"{np.isnan(X).sum()} of all cells"):
         Monitor(PCA(3)).fit(X)
+    late = X.copy()
+    late[:95, 4] = np.nan
+    with pytest.raises(ValueError, match=r"parts of X.*column 4"):
+        Monitor(ProbabilisticPCA(3, tol=1e-2)).fit(late)
     monitor = Monitor(ProbabilisticPCA(3)).fit(X)
     X[5, 6] = np.inf
     for call in (monitor.predict, monitor.contributions, monitor.drift):

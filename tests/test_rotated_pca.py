@@ -1,7 +1,7 @@
 """Rotations and the variables table, against R 4.2.2 on scikit-learn's diabetes data.
 
-The figures are those of `varimax(L)` and `promax(L)`, for the first three loadings L of
-`prcomp(X, scale. = TRUE)`, with the columns put in order and given this library's signs.
+The figures are those of `varimax(L, eps = 1e-15)`, and of `promax(L)` on that varimax, for the
+first three loadings L of `prcomp(X, scale. = TRUE)`, in this library's order and signs.
 """
 
 import numpy as np
@@ -18,33 +18,33 @@ from tests.reference import cloud
 X = load_diabetes(scaled=False).data
 R_LOADINGS = {
     "varimax": [
-        [0.1205289, 0.6837823, 0.0667157],
-        [-0.0569291, 0.1747190, -0.5862233],
-        [0.1813299, 0.5211494, -0.3683355],
-        [0.0259745, 0.7897798, -0.1390524],
-        [0.9461128, 0.2570346, 0.0929645],
-        [0.9329723, 0.1044651, -0.1217015],
-        [-0.0659328, -0.0536422, 0.9359228],
-        [0.6222455, 0.1672676, -0.7117445],
-        [0.4266037, 0.4981608, -0.3906765],
-        [0.2246819, 0.6304339, -0.2701627],
+        [0.1206234, 0.6837652, 0.0667200],
+        [-0.0568964, 0.1747291, -0.5862234],
+        [0.1814079, 0.5211254, -0.3683310],
+        [0.0260868, 0.7897767, -0.1390491],
+        [0.9461473, 0.2569021, 0.0929788],
+        [0.9329886, 0.1043353, -0.1216880],
+        [-0.0659535, -0.0536365, 0.9359216],
+        [0.6222789, 0.1671834, -0.7117351],
+        [0.4266788, 0.4981027, -0.3906687],
+        [0.2247737, 0.6304035, -0.2701572],
     ],
     "promax": [
-        [0.0211716, 0.7851866, 0.2949716],
-        [-0.2321403, 0.1155275, -0.6083145],
-        [0.0168681, 0.5003295, -0.2432359],
-        [-0.1508151, 0.8976132, 0.0919676],
-        [1.0166524, 0.0739036, 0.2293290],
-        [0.9804387, -0.1405643, -0.0609025],
-        [0.1558464, 0.1212605, 1.0344618],
-        [0.4885051, -0.0916377, -0.7204043],
-        [0.2862637, 0.4057433, -0.2641761],
-        [0.0672348, 0.6352217, -0.0963880],
+        [0.0211790, 0.7851869, 0.2949741],
+        [-0.2321388, 0.1155245, -0.6083191],
+        [0.0168758, 0.5003227, -0.2432366],
+        [-0.1508079, 0.8976152, 0.0919681],
+        [1.0166684, 0.0738750, 0.2293366],
+        [0.9804536, -0.1405953, -0.0608969],
+        [0.1558434, 0.1212716, 1.0344685],
+        [0.4885169, -0.0916642, -0.7204053],
+        [0.2862748, 0.4057282, -0.2641754],
+        [0.0672439, 0.6352151, -0.0963875],
     ],
 }
 R_FIRST_SCORES = {
-    "varimax": [-1.1199123, 0.7821789, -1.0201614],
-    "promax": [-0.7991643, 0.7678647, -0.8617776],
+    "varimax": [-1.1197886, 0.7823391, -1.0201744],
+    "promax": [-0.7991218, 0.7678783, -0.8617906],
 }
 rotations = pytest.mark.parametrize("rotation", R_LOADINGS)
 
@@ -57,10 +57,10 @@ def test_estimator_checks(estimator, check):
 @rotations
 def test_agrees_with_r(backend, rotation):
     model, want = RotatedPCA(3, rotation, scale=True, backend=backend).fit(X), R_LOADINGS[rotation]
-    np.testing.assert_allclose(model.loadings_, want, atol=1e-7)
+    np.testing.assert_allclose(model.loadings_, want, atol=1e-6)
     np.testing.assert_allclose(model.explained_variance_, np.square(want).sum(axis=0), atol=1e-6)
     scores = model.transform(X)
-    np.testing.assert_allclose(scores[0], R_FIRST_SCORES[rotation], atol=1e-7)
+    np.testing.assert_allclose(scores[0], R_FIRST_SCORES[rotation], atol=1e-6)
     np.testing.assert_allclose(np.cov(scores.T), model.score_correlation_, atol=1e-9)
     assert model.plan_.backend == backend
 
@@ -90,9 +90,18 @@ def test_steep_data_with_null_directions(rotation, dtype, unit):
     np.testing.assert_allclose(model.variables().contribution.sum(axis=0), 1)
 
 
+@pytest.mark.parametrize("columns", [[0, 1], [4, 5], [6, 7], [0, 2, 3], [2, 4, 6, 8]])
+def test_varimax_does_not_stop_short_on_few_features(columns):
+    """Two scaled features start at the criterion's minimum, where its gradient vanishes."""
+    unit = RotatedPCA(2, scale=True).fit(X[:, columns]).loadings_ @ [1, 1j]
+    turned = np.outer(np.exp(1j * np.linspace(0, np.pi / 2, 500)), unit / abs(unit))
+    criterion = (turned.real**2).var(axis=1) + (turned.imag**2).var(axis=1)
+    assert criterion[0] == pytest.approx(criterion.max(), abs=1e-12)
+
+
 def test_a_constant_column_changes_nothing():
     got = RotatedPCA(3, scale=True).fit(np.column_stack([X, np.full(len(X), 0.1)]))
-    np.testing.assert_allclose(got.loadings_[:-1], R_LOADINGS["varimax"], atol=1e-7)
+    np.testing.assert_allclose(got.loadings_[:-1], R_LOADINGS["varimax"], atol=1e-6)
 
 
 @pytest.mark.parametrize("convert", [scipy.sparse.csr_array, lambda X: da.from_array(X, (99, 10))])

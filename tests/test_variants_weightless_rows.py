@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import r2_score
 
 from gpupca import PCR, PCRCV, CorrelationPruner
 from tests.reference import cloud
@@ -22,6 +23,9 @@ def test_regression(backend, model, shape):
     X, y, spoilt, targets, weights = padded(*shape)
     want = model.set_params(backend=backend).fit(X, y, weights).predict(X)
     np.testing.assert_allclose(model.fit(spoilt, targets, weights).predict(X), want, atol=1e-9)
+    assert model.score(spoilt, targets, weights) == pytest.approx(
+        r2_score(y, want, sample_weight=weights)
+    )
     with pytest.raises(ValueError, match="y contains NaN"):
         model.fit(X, targets, weights + 1)
     with pytest.raises(ValueError, match="X contains NaN"):

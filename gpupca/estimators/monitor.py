@@ -269,7 +269,7 @@ class Monitor(Estimator):
             self._subspace, self.plan_ = _subspace_of(self.pca_), self.pca_.plan_
 
     @property
-    def _accepts_missing(self) -> bool:  # type: ignore[override]
+    def _accepts_missing(self) -> bool:
         return getattr(self.pca, "_accepts_missing", False)
 
     @property
@@ -283,7 +283,13 @@ class Monitor(Estimator):
         """The same model from fewer rows. A rule such as "mle" keeps the count that it chose."""
         spare = 2 if isinstance(self.pca, TrimmedPCA) else 1
         count = min(self.pca_.n_components_, rows.shape[0] - spare)
-        return _subspace_of(self._clone().set_params(n_components=count).fit(rows))
+        try:
+            return _subspace_of(self._clone().set_params(n_components=count).fit(rows))
+        except ValueError as error:
+            raise ValueError(
+                f"The limits come from fits to parts of X, and one of those failed. Use a training "
+                f"period that is alike throughout. In that part: {error}"
+            ) from error
 
     def _pairs(self, source: Source) -> control.Pairs:
         total, precision = self.pca_._model.total_variance, self.pca_._result_dtype(source)

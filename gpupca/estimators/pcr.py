@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.model_selection import check_cv
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import assert_all_finite, check_array, check_consistent_length
 
 from gpupca.backends.base import Backend
 from gpupca.estimators.base import Estimator
@@ -19,6 +19,7 @@ from gpupca.estimators.parameters import (
 )
 from gpupca.linalg.plan import Plan
 from gpupca.sources.base import Source
+from gpupca.sources.views import RowSubset
 from gpupca.sources.weights import check_weights, on_host
 from gpupca.variants.pcr.cross_validation import cross_validate, validation_seconds
 from gpupca.variants.pcr.fit import Fit, Prediction, fit_rows, fit_seconds
@@ -62,7 +63,7 @@ class _Regression(MultiOutputMixin, RegressorMixin, Estimator):
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             Their true targets.
         sample_weight : array-like of shape (n_samples,), default=None
-            Each row's weight.
+            Each row's weight. Rows of weight 0 may hold NaN.
 
         Returns
         -------
@@ -77,9 +78,18 @@ class _Regression(MultiOutputMixin, RegressorMixin, Estimator):
         >>> round(PCR(4).fit(X, y).score(X, y), 2)
         0.5
         """
-        predictions = np.asarray(on_host(self.predict(X)))
-        weights = check_weights(sample_weight, len(predictions))
-        return float(r2_score(on_host(y), predictions, sample_weight=weights))
+        source, y = self._source(X), on_host(y)
+        weights = check_weights(sample_weight, source.shape[0])
+        if weights is not None and not weights.all():
+            check_consistent_length(y, weights)
+            counted = weights > 0
+            source, y, weights = (
+                RowSubset(source, counted),
+                np.asarray(y)[counted],
+                weights[counted],
+            )
+        predictions = np.asarray(on_host(self.predict(source)))
+        return float(r2_score(y, predictions, sample_weight=weights))
 
     def _samples(self, source: Source, y: Any, sample_weight: Any) -> Samples:
         check_choice("scale", self.scale, (True, False, "robust"))

@@ -77,8 +77,8 @@ class RotatedPCA(LinearProjection):
     >>> from gpupca import RotatedPCA
     >>> RotatedPCA(2, scale=True).fit(load_iris().data).loadings_.round(2)
     array([[ 0.96,  0.05],
-           [-0.14,  0.98],
-           [ 0.94, -0.3 ],
+           [-0.14,  0.99],
+           [ 0.94, -0.31],
            [ 0.93, -0.26]])
     """
 

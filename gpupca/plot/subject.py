@@ -32,7 +32,7 @@ class Subject(NamedTuple):
         return X
 
     def chosen(self, components: Sequence[int], counts: Sequence[int] = ()) -> list[int]:
-        chosen, available = list(components), self.count
+        chosen, available = list(components), self.n_components
         if counts and len(chosen) not in counts:
             wanted = " or ".join(map(str, counts))
             raise ValueError(f"components must list {wanted} components, not {len(chosen)}.")
@@ -44,7 +44,7 @@ class Subject(NamedTuple):
         return chosen
 
     @property
-    def count(self) -> int:
+    def n_components(self) -> int:
         model = self.model
         return len(model.components_) if hasattr(model, "components_") else model.n_components_
 

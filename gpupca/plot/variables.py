@@ -58,7 +58,9 @@ def loadings(
     >>> ax = plot.loadings(RotatedPCA(3, scale=True).fit(X), components=(0, 1, 2))
     """
     subject = Subject.of(model, "components_", NO_LOADINGS)
-    chosen = subject.chosen(range(min(2, subject.count)) if components is None else components)
+    chosen = subject.chosen(
+        range(min(2, subject.n_components)) if components is None else components
+    )
     weights, labels = _loadings(subject, chosen), list(map(subject.component_label, chosen))
     features = np.arange(len(weights)) if top is None else _strongest(weights, top)
     ax = axes_or_new(ax)

@@ -53,12 +53,12 @@ class _Drawn(Source):
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         values, subspace = self._to_host(self._source.read(rows)), self._subspace
-        width, factor = sum(subspace.axes.shape), subspace.factor
+        width = sum(subspace.axes.shape)
         # A row's draws depend on its number alone, so that every pass reads the same values.
         bits = np.random.PCG64(0)
         bits.advance(rows.indices(self.shape[0])[0] * width)
         normal = ndtri(np.random.Generator(bits).uniform(1e-16, 1, (len(values), width)))
-        factor = 1.0 if factor is None else factor
+        factor = 1.0 if subspace.factor is None else subspace.factor
         with np.errstate(all="ignore"):
             drawn = self._posterior.draw((values - subspace.mean) * factor, normal)
         return np.where(np.isnan(values), drawn / factor + subspace.mean, values)[:, columns]

@@ -39,7 +39,7 @@ class LazySource(Source):
     whole_lines = False  # whether a block must hold all of each line that it touches
     tile = (1, 1)  # what is stored and decoded as one
     rate = COPY_RATE
-    block_ratio = 1.0  # of CHUNK_BYTES, for a block of dense lines
+    block_ratio = 1.0  # of CHUNK_BYTES, for a dense block
     read_ahead = 0  # the blocks that other threads may be reading; 0 if that is not known safe
     stored_before: np.ndarray | None = None  # for each line of a sparse array, if known
 
@@ -55,8 +55,8 @@ class LazySource(Source):
     def chunk_end(self, start: int, transposed: bool = False) -> int:
         length = self.shape[transposed]
         if self.stored is None:
-            size = base.CHUNK_BYTES * (self.block_ratio if transposed == self.in_columns else 1)
-            stop = min(length, start + max(1, int(size) * length // self.nbytes))
+            size = int(base.CHUNK_BYTES * self.block_ratio)
+            stop = min(length, start + max(1, size * length // self.nbytes))
             edge = stop - stop % self.tile[transposed]
             return edge if start < edge and stop < length else stop
         budget = max(1, base.CHUNK_BYTES // SPARSE_VALUE_BYTES)

@@ -1,5 +1,6 @@
 """The cluster backend's passes against plain NumPy, for each way of chunking and viewing data."""
 
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -140,3 +141,18 @@ def test_chunks_of_another_size_than_declared_are_refused():
     X = da.from_array(counts(60, 12), (20, 12)).map_blocks(lambda chunk: chunk[1:], dtype=float)
     with pytest.raises(ValueError, match="should have 20 rows have 19"):
         PCA(3).fit(X)
+
+
+def test_without_a_cluster_only_some_columns_are_gathered_at_once(monkeypatch):
+    monkeypatch.setattr("gpupca.sources.dask.GATHERED_BYTES", 1 << 20)
+    X = cloud(128, np.geomspace(3, 0.3, 12), 16_000)
+    lazy = da.from_array(X, (4, -1), name=False).map_blocks(np.copy)
+    data = Centred(as_source(lazy)).T
+    with dask.config.set({"array.chunk-size": "512KiB"}):
+        ClusterBackend("cpu").scatter(data, "float64")  # builds the graph, and loads kernels
+    tracemalloc.start()
+    gram = ClusterBackend("cpu").scatter(data, "float64").matrix
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(gram, X @ X.T, atol=1e-9)
+    assert peak < X.nbytes / 2

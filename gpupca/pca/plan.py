@@ -36,18 +36,13 @@ class Workload:
     on_host: bool = True
     forecast: Forecast | None = None
     fetch_seconds: float = 0.0  # to get lazy data into memory, along its long side ...
-    stored_fetch_seconds: float = 0.0  # ... and along its quicker one, as sparse products may
+    product_fetch_seconds: float = 0.0  # ... and in the way that products read it
 
     @staticmethod
     def of(source: Source, selection: Selection) -> "Workload":
-        (n, d), fetch = source.shape, (source.read_seconds(False), source.read_seconds(True))
-        on_host, quickest = (
-            source.device is None,
-            fetch[n < d] if source.stored is None else min(fetch),
-        )
-        return Workload(
-            n, d, selection, source.dtype, source.stored, on_host, None, fetch[n < d], quickest
-        )
+        (n, d), on_host = source.shape, source.device is None
+        fetch = source.read_seconds(n < d), source.product_read_seconds()
+        return Workload(n, d, selection, source.dtype, source.stored, on_host, None, *fetch)
 
     @property
     def promise(self) -> Promise:
@@ -157,7 +152,7 @@ def _fits(route: Route, hardware: Hardware) -> bool:
 
 
 def _read_seconds(work: Workload, hardware: Hardware) -> float:
-    return cost.read_seconds(hardware, work.data_bytes, work.on_host) + work.stored_fetch_seconds
+    return cost.read_seconds(hardware, work.data_bytes, work.on_host) + work.product_fetch_seconds
 
 
 def _other_passes(work: Workload, hardware: Hardware, count: int) -> float:
@@ -184,7 +179,7 @@ def _scatter(work: Workload, hardware: Hardware) -> Route:
     arithmetic = min(costs, key=costs.__getitem__)
     seconds = costs[arithmetic] + _read_seconds(work, hardware) + eigen
     seconds += cost.exchange_seconds(hardware, 8 * order**2)
-    seconds += work.fetch_seconds - work.stored_fetch_seconds
+    seconds += work.fetch_seconds - work.product_fetch_seconds
     if work.is_steep and arithmetic not in EXACT:
         seconds += eigen + min(costs["float64"], seconds)  # to mend it, or to form it again
     # Rules that look for the noise keep few components, and only those are turned into axes.

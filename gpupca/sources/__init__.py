@@ -108,7 +108,7 @@ def _converted(X: Any, allow_missing: bool) -> Source:
     if not np.ma.is_masked(array):
         return source
     if allow_missing:
-        return MaskedAsNan(array)
+        return MaskedAsNan(np.ma.asarray(array))
     column = source.column_name(int(np.ma.getmaskarray(array).any(axis=0).argmax()))
     raise ValueError(
         f'X has masked cells in {column}. Use PCA(missing="mean") to count them as their '

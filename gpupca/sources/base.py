@@ -73,6 +73,12 @@ class Source(ABC):
         """Roughly what one pass spends on getting the chunks into memory."""
         return 0.0
 
+    def product_read_seconds(self) -> float:
+        """The same for a product with a few vectors, which reads sparse data as it is stored."""
+        n, d = self.shape
+        sides = [n < d] if self.stored is None else [False, True]
+        return min(map(self.read_seconds, sides))
+
     @abstractmethod
     def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         """The given rows and columns. Only sources in memory are asked for steps above 1."""

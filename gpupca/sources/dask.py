@@ -16,9 +16,20 @@ from gpupca.sources.row_order import RowOrder
 
 # Small chunks share a task, until they outweigh its overhead and the d x d sums that it returns.
 BAND_BYTES = 16 << 20, 128 << 20
+# Bands across the chunks need a piece of each, and only a cluster can spill those to disk.
+GATHERED_BYTES = 2 << 30
+COMPUTE_RATE = 1e9  # bytes of chunks a second, for the planner
 
 # Where a band lies along its side of the matrix, and its delayed chunks.
 Band = tuple[slice, list[Any]]
+
+
+def active_client() -> Any:
+    """The `distributed.Client` that computes, or None if a scheduler in this process does."""
+    import dask.base
+
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
 
 
 def is_dask(X: Any) -> bool:
@@ -104,16 +115,25 @@ class DaskSource(Source):
         counts = dask.delayed(_stored_values)(self._head).compute(optimize_graph=False)
         return None if counts is None else counts * sum(lengths) // sum(lengths[:count])
 
+    def waves(self, transposed: bool) -> int:
+        """The equal runs in which the bands must be computed, each from all of the chunks."""
+        crosses = self._counted.numblocks[not transposed] > 1 and transposed != self.in_columns
+        return self.nbytes // GATHERED_BYTES + 1 if crosses and active_client() is None else 1
+
+    def read_seconds(self, transposed: bool) -> float:
+        return (self.waves(transposed) - 1) * self.nbytes / COMPUTE_RATE
+
+    def product_read_seconds(self) -> float:
+        return 0.0  # the cluster's hardware counts each pass's first read
+
     def release(self) -> None:
         """Let go of the chunks that were computed ahead of the first pass."""
         self._head.clear()
 
     def bands(self, transposed: bool, merged: bool = True) -> list[Band]:
         """The matrix from top to bottom, or from left to right."""
-        (n, d), stored = self.shape, self.stored
-        size = n * d * self.dtype.itemsize if stored is None else stored * (self.dtype.itemsize + 4)
         least = np.clip(32 * self.shape[not transposed] ** 2, *BAND_BYTES) if merged else 0
-        longest = least * self.shape[transposed] / max(size, 1)
+        longest = least * self.shape[transposed] / max(self.nbytes, 1)
         lengths, chunks = self._chunks(transposed)
         if transposed == self.in_columns:
             chunks = self._head + chunks[len(self._head) :]
@@ -202,8 +222,8 @@ def _in_bands(array: Any, transposed: bool, sparse: bool = False) -> Any:
 
 
 def _stored_values(chunks: list[Any]) -> int | None:
-    counts = [getattr(chunk, "nnz", None) for chunk in chunks]
-    return None if None in counts else int(np.sum(counts))
+    sparse = all(hasattr(chunk, "nnz") for chunk in chunks)
+    return int(sum(chunk.nnz for chunk in chunks)) if sparse else None
 
 
 def lies_on_gpu(chunk: Any) -> bool:

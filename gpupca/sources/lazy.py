@@ -117,7 +117,7 @@ class LazySource(Source):
         while start < stop:
             end = min(stop, self.chunk_end(start, side))
             lines, kept = self._sliced(*(slice(start, end), ALL)[::order]), (ALL, across)[::order]
-            matrix = getattr(lines, "matrix", None)
+            matrix: Any = getattr(lines, "matrix", None)
             cuts_itself = issparse(matrix) and matrix.format in ("csr", "csc")
             pieces.append(matrix[kept] if cuts_itself else lines.read(*kept).copy())
             start = end

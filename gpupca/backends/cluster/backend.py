@@ -147,7 +147,7 @@ class ClusterBackend(Backend):
         if not data.source.distributed:
             return self.local.scatter(data, arithmetic, seed)
         total = self._fold(data, scatter, data.shape[1] / 2, False, _add_scatters)
-        return replace(total, matrix=np.require(total.matrix, requirements="AW"))
+        return replace(total, matrix=np.require(total.matrix, requirements=["A", "W"]))
 
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
         if _lies_across(data):
@@ -248,7 +248,7 @@ class ClusterBackend(Backend):
         del steps["source"]
 
         def on_part(backend: Backend, part: Source, span: slice) -> Any:
-            own = {
+            own: dict[str, Any] = {
                 name: value[span]
                 for name, value in steps.items()
                 if isinstance(value, np.ndarray) and (name == "root_weights") != steps["transposed"]

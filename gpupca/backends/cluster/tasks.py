@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial, reduce
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -76,28 +77,45 @@ class Pass:
         worker finishes first, or on one being lost: Dask just runs its tasks again."""
         import dask
 
-        source = in_order(self.source)
-        tasks = self._tasks(source, function, cut(source, self.transposed))
-        sealed, join = dask.delayed(Sealed(combine), traverse=False), dask.delayed(gpupca_combine)
-        while len(tasks) > 1:
-            tasks = [join(sealed, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
-        ((result, marks),) = _compute(tasks)
+        source, sealed = in_order(self.source), Sealed(combine)
+        once, join = dask.delayed(sealed, traverse=False), dask.delayed(gpupca_combine)
+        outcomes: list[Outcome] = []
+        for _, tasks in self._waves(source, function):
+            while len(tasks) > 1:
+                tasks = [
+                    join(once, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)
+                ]
+            outcomes += _compute(tasks)
+            if len(outcomes) > 1:
+                outcomes = [gpupca_combine(sealed, *outcomes)]
+        ((result, marks),) = outcomes
         self._finish(source, marks)
         return result
 
     def each(self, function: PartFunction, row_bytes: int = 0) -> Iterator[tuple[slice, Any]]:
         """The place and the result of every part, in order."""
         source, marks = in_order(self.source), []
-        parts = cut(source, self.transposed)
-        tasks, waves = self._tasks(source, function, parts), dict[int, list[int]]()
-        for index, (part, _) in enumerate(parts):
-            waves.setdefault(part.span.start * row_bytes // WAVE_BYTES, []).append(index)
-        for wave in waves.values():
-            outcomes = _compute([tasks[index] for index in wave])
-            for index, (result, found) in zip(wave, outcomes, strict=True):
+        for spans, tasks in self._waves(source, function, row_bytes):
+            for span, (result, found) in zip(spans, _compute(tasks), strict=True):
                 marks += found
-                yield parts[index][0].span, result
+                yield span, result
         self._finish(source, marks)
+
+    def _waves(
+        self, source: Source, function: PartFunction, row_bytes: int = 0
+    ) -> Iterator[tuple[list[slice], list[Any]]]:
+        """The places and the tasks of the parts, in runs that may be computed at once."""
+        root = root_of(source)
+        count, length = root.waves(self.transposed), root.shape[self.transposed]
+
+        def wave(pair: tuple[Part, list[Any]]) -> tuple[int, int]:
+            return pair[0].band.start * count // length, pair[
+                0
+            ].span.start * row_bytes // WAVE_BYTES
+
+        for _, run in groupby(cut(source, self.transposed), wave):
+            parts = list(run)
+            yield [part.span for part, _ in parts], self._tasks(source, function, parts)
 
     def one(self, function: PartFunction, row: int) -> Any:
         source = in_order(self.source)

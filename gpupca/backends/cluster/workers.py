@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from gpupca.backends.base import Hardware
+from gpupca.sources.dask import active_client
 
 # Computing a chunk means reading, decoding or making it, far slower than a read of memory.
 THREAD_READ_RATE = 5e8
@@ -13,14 +14,11 @@ RESULT_RATE = 2e8  # bytes a second of a result that every part sends and the tr
 
 def describe(name: str, client: Hardware) -> Hardware:
     """The workers' cores are taken to be like the client's, where the factorisations run."""
-    import dask.base
-
     cores = os.cpu_count() or 1
     # Each running task holds a result, and so does the client.
     threads, free = cores, client.free_bytes // max(2, cores // 4)
-    scheduler = getattr(dask.base.get_scheduler(), "__self__", None)
-    if hasattr(scheduler, "scheduler_info"):
-        workers = scheduler.scheduler_info()["workers"].values()
+    if (cluster := active_client()) is not None:
+        workers = cluster.scheduler_info()["workers"].values()
         threads = sum(worker["nthreads"] for worker in workers) or cores
         limits = [one["memory_limit"] // one["nthreads"] for one in workers if one["memory_limit"]]
         free = min([client.free_bytes, *limits])

@@ -25,6 +25,7 @@ PartFunction = Callable[["Backend", Source, slice], Any]
 PartsCombiner = Callable[["Backend", Any, Any], Any]
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+PIVOTS = 4  # of `Backend.conditioned_scatter`
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Hardware:
     #   "float64", "float32"
     #   "int16" or "float16": cells rounded with dither
     #   "grid": cells rounded to whole numbers, from which the report says how far they lay
+    #   "conditioned int16": as "int16", through `Backend.conditioned_scatter`
     #   "split": several narrow products that stand in for float64, on float32 values
     #   "int8": exact, for 8-bit integers and bools less a whole origin, unscaled and unweighted
     #   "sparse": float64 on the stored values alone
@@ -253,6 +255,10 @@ class Backend(ABC):
 
         Rows are dithered by their number, counted from `seed`, so parts round independently.
         """
+
+    def conditioned_scatter(self, data: Centred, pivots: np.ndarray, slopes: np.ndarray) -> Scatter:
+        """The dithered scatter of B − B[:, pivots] @ slopes, for dense B with an origin alone."""
+        raise NotImplementedError(f"The {self.name} backend does not offer it in its rates.")
 
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
         """Set `out` to B @ axes, computed in the dtype of `axes`. Returns whether it is finite."""

@@ -16,12 +16,18 @@ class Rounding:
     """How far a computed scatter BᵀB may lie from the exact one.
 
     Along a unit vector v with v·BᵀB·v = λ, the error is at most about `relative`·λ plus
-    Σ v²·`bias`, plus a random part with standard deviation 2·sqrt(λ·Σ v²·`grain`).
+    Σ v²·`bias`, plus a random part with standard deviation 2·sqrt(λ·Σ v²·`grain`). Errors
+    that columns share add |`shared`[0]·v|² to the first sum, and |`shared`[1]·v|² to the second.
     """
 
     relative: float
     bias: np.ndarray  # by column: accumulated rounding, and the summed variance of the dither
     grain: np.ndarray  # by column: the largest variance that dithering gave one cell
+    shared: np.ndarray | None = None
+
+    def most(self) -> np.ndarray:
+        """The most that shared errors add to the two sums, over all directions together."""
+        return np.zeros(2) if self.shared is None else np.square(self.shared).sum(axis=(1, 2))
 
 
 def float_rounding(

@@ -11,7 +11,6 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Backend, Scatter
 from gpupca.backends.rounding import Rounding
 from gpupca.linalg.rounding import DEVIATIONS
-from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
 MOST_LEVELS = 2048  # in a column, so that sums of their products fit in 32 bits
@@ -44,14 +43,9 @@ class Grid:
         return replace(scatter, rounding=Rounding(0.0, missed, missed / DEVIATIONS**2))
 
 
-def find_grid(backend: Backend, source: Source) -> Grid | None:
-    def of_part(backend: Backend, part: Source, _: slice) -> Grid | None:
-        sample = backend.to_host(part.read(part.sample_rows()))
-        # A few columns are enough to dismiss most data.
-        with np.errstate(all="ignore"):
-            return _fitted(sample[:, :: len(sample.T) // 4 + 1]) and _fitted(sample)
-
-    return backend.on_part(source, 0, of_part)
+def find_grid(sample: np.ndarray) -> Grid | None:
+    # A few columns are enough to dismiss most data.
+    return _fitted(sample[:, :: sample.shape[1] // 4 + 1]) and _fitted(sample)
 
 
 def _fitted(sample: np.ndarray) -> Grid | None:

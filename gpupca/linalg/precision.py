@@ -21,7 +21,8 @@ Result = TypeVar("Result")
 # How precise each arithmetic is, in rank. See `Hardware.rates` for what they are.
 RANKS = {
     "grid": 0,  # exact where it applies, but any other may follow where it does not
-    **{"int16": 1, "float16": 1, "float32": 2, "split": 3, "sparse": 4, "int8": 5, "float64": 5},
+    **{"conditioned int16": 1, "int16": 1, "float16": 1},
+    **{"float32": 2, "split": 3, "sparse": 4, "int8": 5, "float64": 5},
 }
 # These resolve null directions as float64 does.
 EXACT = frozenset({"split", "sparse", "int8", "float64"})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca.backends.base import Array, Backend, Scatter
+from gpupca.backends.rounding import Rounding
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.promise import MARGIN, Promise
 
@@ -48,7 +49,8 @@ def errors_along(
     with backend.dense_work(len(profiles)):
         squares, bias, grain = backend.to_host(profiles @ (vectors * vectors))
         size = ratios + backend.to_host(backend.asarray(scatter.sums) @ vectors) ** 2 / top
-    bias = bias + rounding.relative * size
+        shared_bias, shared_grain = _shared(backend, rounding, vectors) / top
+    bias, grain = bias + shared_bias + rounding.relative * size, grain + shared_grain
     noise = 2 * np.sqrt(size * grain)
     crowd = 1 if spectrum is None else crowding(ratios, noise, spectrum / top, len(vectors))
     # Within a cluster the noise mixes the pairs, and adds up as the root of their number.
@@ -56,10 +58,19 @@ def errors_along(
 
     # The residual gathers noise from every direction, and its worst from the largest.
     largest = 1 + scatter.sums @ scatter.sums / top
-    residual = np.sqrt((scatter.squares.sum() * grain + size * rounding.grain.sum()) / top)
-    residual += (DEVIATIONS - 1) * np.sqrt(largest * grain + size * rounding.grain.max() / top)
-    residual += np.sqrt(bias * (rounding.relative * largest + rounding.bias.max() / top))
+    most_bias, most_grain = (rounding.most() + (rounding.bias.max(), rounding.grain.max())) / top
+    all_grain = rounding.grain.sum() / top + most_grain
+    residual = np.sqrt(scatter.squares.sum() / top * grain + size * all_grain)
+    residual += (DEVIATIONS - 1) * np.sqrt(largest * grain + size * most_grain)
+    residual += np.sqrt(bias * (rounding.relative * largest + most_bias))
     return Errors(size, squares, bias, grain, variance, residual)
+
+
+def _shared(backend: Backend, rounding: Rounding, vectors: Array) -> np.ndarray:
+    """The bias and the grain along each vector, of the errors that columns share."""
+    if rounding.shared is None:
+        return np.zeros((2, vectors.shape[1]))
+    return np.square(backend.to_host(backend.asarray(rounding.shared) @ vectors)).sum(axis=1)
 
 
 def crowding(ratios: np.ndarray, noise: np.ndarray, spectrum: np.ndarray, order: int) -> np.ndarray:
@@ -122,8 +133,10 @@ class Outside:
         ranks = np.argsort(-rounding.bias)
         levels, left = rounding.bias[ranks] / top, part[ranks]
         bias = (levels * (1 - left.cumsum()) + (levels * left).cumsum()).min()
-        totals = rounding.bias @ part / top, rounding.grain @ part / top
-        return Outside(order - count, last, largest, bias + rounding.relative * largest, *totals)
+        shared = np.maximum(rounding.most() - _shared(backend, rounding, pairs.vectors).sum(1), 0)
+        totals = (shared + (rounding.bias @ part, rounding.grain @ part)) / top
+        bias += shared[0] / top + rounding.relative * largest
+        return Outside(order - count, last, largest, bias, *totals)
 
     def doubtful(self, promise: Promise, tail: float, rest: int) -> bool:
         """Whether one may really be larger than the last one found, or their sum be swamped."""

@@ -11,17 +11,18 @@ import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Backend, Scatter
 from gpupca.linalg.centring import Columns
+from gpupca.linalg.conditioning import Conditioning
 from gpupca.linalg.cost import eigen_seconds, eigh_seconds
 from gpupca.linalg.eigen import leading_eigenpairs
 from gpupca.linalg.eigenpairs import Eigenpairs
-from gpupca.linalg.grid import Grid, find_grid
+from gpupca.linalg.grid import Grid
 from gpupca.linalg.mending import Mending
 from gpupca.linalg.orthogonal import factor_eigenpairs, scatter_factor, triangular_factor
 from gpupca.linalg.precision import EXACT, Doubt, scatter_costs, settle
 from gpupca.linalg.promise import Promise
 from gpupca.linalg.rounding import EIGH_ERROR, doubtful, errors_along, tolerances
 from gpupca.pca.decomposition import Decomposition
-from gpupca.pca.forming import form_covariance, form_gram
+from gpupca.pca.forming import form_covariance, form_gram, prepared_ways
 from gpupca.pca.job import Job
 from gpupca.pca.selection import count_for_fraction
 from gpupca.sources.centred import Centred
@@ -45,9 +46,9 @@ def solve_by_svd(job: Job) -> Decomposition:
 
 def solve_by_scatter(job: Job) -> Decomposition:
     costs = _costs(job)
-    if grid := _grid(job, costs):
-        costs = {"grid": costs["int16"], **costs}  # it wins the tie
-    found = settle(costs, partial(_attempt, job, grid), job)
+    ways = prepared_ways(job) if "int16" in costs else {}
+    costs = {name: costs["int16"] for name in ways} | costs  # they win the tie
+    found = settle(costs, partial(_attempt, job, ways), job)
     assert found is not None  # what float64 leaves in doubt is refined
     return found
 
@@ -69,19 +70,9 @@ def _costs(job: Job) -> dict[str, float]:
     return costs
 
 
-def _grid(job: Job, costs: dict[str, float]) -> Grid | None:
-    """Looked for only where dither might leave doubt."""
-    source, (n, d) = job.source, job.source.shape
-    plain = job.center and job.weights is None and source.fill is None and source.stored is None
-    if not (plain and n >= d and "int16" in costs and (job.count or d) > d // 8):
-        return None
-    return find_grid(job.backend, source) if "grid" in job.backend.hardware().rates else None
-
-
-def _attempt(job: Job, grid: Grid | None, arithmetic: str) -> Outcome:
-    n, d = job.source.shape
-    grid = grid if arithmetic == "grid" else None
-    formed = form_gram(job, arithmetic) if n < d else form_covariance(job, arithmetic, grid)
+def _attempt(job: Job, ways: dict[str, Grid | Conditioning], arithmetic: str) -> Outcome:
+    (n, d), way = job.source.shape, ways.get(arithmetic)
+    formed = form_gram(job, arithmetic) if n < d else form_covariance(job, arithmetic, way)
     if formed is None:
         return None
     needed = job.selection if isinstance(job.selection, float) else job.count

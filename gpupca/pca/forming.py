@@ -12,9 +12,11 @@ from gpupca.linalg.centring import (
     first_guess,
     total_weight,
 )
-from gpupca.linalg.grid import Grid
+from gpupca.linalg.conditioning import Conditioning, find_conditioning
+from gpupca.linalg.grid import Grid, find_grid
 from gpupca.linalg.precision import with_plain_origin
 from gpupca.pca.job import Job
+from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
 
@@ -36,8 +38,29 @@ def form_gram(job: Job, arithmetic: str) -> tuple[Columns, Scatter] | None:
     return columns, replace(scatter, sums=np.zeros_like(scatter.squares))
 
 
+def prepared_ways(job: Job) -> dict[str, Grid | Conditioning]:
+    """What a sample suggests in place of plain dither, where that might leave doubt."""
+    backend, source, (n, d) = job.backend, job.source, job.source.shape
+    plain = job.center and job.weights is None and source.fill is None and source.stored is None
+    if not (plain and n >= d and (job.count or d) > d // 8):
+        return {}
+    rates = backend.hardware().rates
+    # The columns' variances then come from rounded values, so they must not serve as scales.
+    conditions = "conditioned int16" in rates and job.scale is False and not source.distributed
+
+    def look(backend: Backend, part: Source, _: slice) -> dict[str, Grid | Conditioning]:
+        sample = backend.to_host(part.read(part.sample_rows()))
+        with np.errstate(all="ignore"), backend.dense_work(len(sample)):
+            if "grid" in rates and (grid := find_grid(sample)):
+                return {"grid": grid}
+            way = find_conditioning(sample) if conditions else None
+        return {"conditioned int16": way} if way else {}
+
+    return backend.on_part(source, 0, look)
+
+
 def form_covariance(
-    job: Job, arithmetic: str, grid: Grid | None = None
+    job: Job, arithmetic: str, way: Grid | Conditioning | None = None
 ) -> tuple[Columns, Scatter] | None:
     """BᵀB and the columns' statistics from one pass, or None if the arithmetic does not suit."""
     backend, scaled = job.backend, job.scale is not False
@@ -45,8 +68,8 @@ def form_covariance(
     data = first_guess(backend, job.source, job.center, job.weights)
     for _ in range(2):
         job.note(arithmetic)
-        data = grid.snapped(data) if grid else with_plain_origin(data)
-        raw = grid.scatter(backend, data) if grid else backend.scatter(data, arithmetic)
+        data = way.snapped(data) if way else with_plain_origin(data)
+        raw = way.scatter(backend, data) if way else backend.scatter(data, arithmetic)
         if raw is None:
             return None
         if arithmetic == "float64":

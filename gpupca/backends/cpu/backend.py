@@ -163,6 +163,10 @@ class CpuBackend(Backend):
         with self._walk(data, cell_work=d // 2, thread_bytes=16 * d * d) as walk:
             return block_passes.scatter(walk, dtype)
 
+    def conditioned_scatter(self, data: Centred, pivots: np.ndarray, slopes: np.ndarray) -> Scatter:
+        with self._walk(data) as walk:
+            return compiled().panel.scatter(walk, "int16", 0, (pivots, slopes))
+
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
         count = axes.shape[1]
         if implicit and data.source.stored is not None:

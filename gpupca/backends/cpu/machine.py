@@ -12,7 +12,7 @@ IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 # Smaller inputs never load or compile a kernel, which takes longer than their whole fit.
 COMPILED_CELLS = 1 << 21
 # Multiply-adds a second on one AVX2 core.
-INTEGER_RATES = dict.fromkeys(("int16", "grid", "int8"), 7e10)
+INTEGER_RATES = dict.fromkeys(("int16", "conditioned int16", "grid", "int8"), 7e10)
 CORE_RATES = {"float64": 2e10, "float32": 4e10, "sparse": 1e9} | (INTEGER_RATES if IS_X86 else {})
 
 

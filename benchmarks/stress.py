@@ -20,7 +20,7 @@ import numpy as np
 
 import gpupca
 from gpupca.backends.cpu import machine
-from gpupca.linalg import precision
+from gpupca.linalg import conditioning, precision
 from gpupca.linalg.mending import Mending
 
 Rng = np.random.Generator
@@ -148,6 +148,7 @@ def reduced_on_small_inputs() -> Iterator[None]:
     with (
         patch.object(precision, "NEGLIGIBLE_WORK", 0),
         patch.object(machine, "COMPILED_CELLS", 0),
+        patch.object(conditioning, "NARROWEST", 41),
         patch.object(Mending, "seconds", 0.0),
     ):
         machine._describe.cache_clear()

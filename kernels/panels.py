@@ -36,6 +36,7 @@ DEPTH = min(256, (16 << 10) // VECTOR_BYTES)
 BREADTH = 256  # the columns of a sweep
 UNIT = 8  # the rows that are added up before float64 takes over
 NOISE_PERIOD = 1 << 12
+PIVOTS = 4  # as in backends/base.py
 # A linear congruential generator picks each unit's place in the noise.
 MULTIPLIER, INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 # The squares of the largest norm and the largest cell. Both leave room for the dither.
@@ -68,8 +69,13 @@ class Space(NamedTuple):
     turned: np.ndarray  # raw values as floats: a block's rows, one vector wide
     tile: np.ndarray
     noise: np.ndarray  # NOISE_PERIOD values in (−½, ½), and a unit's worth again
+    # If conditioned, each cell loses Σ lead·slope: `leads` by the piece's row and then by pivot,
+    # and `slopes` by pivot and then by column.
+    leads: np.ndarray
+    slopes: np.ndarray
     height: int  # the rows of a block
     dithered: bool
+    conditioned: bool
     whole: bool  # whether the cells are taken for whole numbers ...
     quads: bool  # ... and fit in int8
     counts: bool  # whether NaN counts as 0, and SQUARES sums the weights of the other cells
@@ -133,6 +139,12 @@ def _sweep_unit(
         prefetch(values, at + ahead + stride)
         a = centred(piece, upright, terms, row, values, at, count)
         b = centred(piece, upright, terms, row + 1, values, at + stride, count) if both else zero
+        if space.conditioned:
+            for pivot in range(PIVOTS):
+                slope = load(space.slopes, pivot * len(space.scales) + column + j)
+                a = a - slope * space.leads[np.uintp(row * PIVOTS + pivot)]
+                b = b - slope * space.leads[np.uintp((row + both) * PIVOTS + pivot)]
+            b = b if both else zero
         if piece.upright or space.quads:
             roots = root_weight(piece, row), root_weight(piece, row + both)
             if space.counts:

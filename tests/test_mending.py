@@ -6,6 +6,8 @@ import pytest
 from benchmarks.stress import Case, reduced_on_small_inputs
 from gpupca import PCA
 from gpupca.backends.cpu import machine
+from gpupca.backends.cpu.compiled import panel
+from gpupca.sources import as_source
 from tests.reference import assert_promise, assert_scores, cloud, standardised
 
 needs_kernels = pytest.mark.skipif(not machine.IS_X86, reason="other processors use BLAS")
@@ -169,3 +171,29 @@ def test_shared_scores_are_whitened_into_out():
     assert model.fit_transform(rows, out=out) is out
     assert rows.rows_read < 2.2 * N
     np.testing.assert_allclose(out, model.transform(X), atol=1e-4)
+
+
+def with_common_factors(d):
+    return cloud(N + 1, np.r_[3000, 1000, 300, np.geomspace(6, 3, d - 3)]).astype(np.float32) + 50
+
+
+@needs_kernels
+@pytest.mark.parametrize("layout", ["C", "F", "shared panels"])
+def test_conditioning_leaves_no_doubt(monkeypatch, layout):
+    monkeypatch.setattr(panel, "PRIVATE_ORDER", 0 if layout == "shared panels" else 1024)
+    X = np.asarray(with_common_factors(131), order="F" if layout == "F" else "C")
+    model = PCA(backend="cpu").fit(X)
+    assert_promise(model, X)
+    assert (model.plan_.arithmetic, model.plan_.passes) == ("conditioned int16", 1)
+    np.testing.assert_allclose(model.var_, X.var(axis=0, ddof=1, dtype=float), rtol=2e-5)
+    np.testing.assert_allclose(model.mean_, X.mean(axis=0, dtype=float), atol=1e-4)
+
+
+@needs_kernels
+def test_slopes_from_an_unusual_sample_cost_only_time():
+    X = with_common_factors(131)
+    sampled = as_source(X).sample_rows()
+    X[sampled] = X[sampled, ::-1].copy()
+    model = PCA(backend="cpu").fit(X)
+    assert_promise(model, X)
+    assert model.plan_.arithmetic.startswith("conditioned int16, then")

@@ -29,6 +29,7 @@ def test_float32_whitens_down_to_the_null_limit(backend, name, batches):
     X = NEAR_NULL[name](2000).astype(np.float32)
     model = IncrementalPCA(whiten=True, backend=backend).fit(np.array_split(X, batches))
     assert_promise(model, X)
+    assert model.plan_.backend == backend
     variances = model.transform(X).var(axis=0, ddof=1, dtype=float)
     live = model.explained_variance_ > 1.1e-14 * model.explained_variance_[0]
     np.testing.assert_allclose(variances[live], 1, atol=1e-3)

@@ -58,7 +58,7 @@ def errors_along(
 
     # The residual gathers noise from every direction, and its worst from the largest.
     largest = 1 + scatter.sums @ scatter.sums / top
-    most_bias, most_grain = (rounding.most() + (rounding.bias.max(), rounding.grain.max())) / top
+    most_bias, most_grain = (rounding.most() + np.max([rounding.bias, rounding.grain], 1)) / top
     all_grain = rounding.grain.sum() / top + most_grain
     residual = np.sqrt(scatter.squares.sum() / top * grain + size * all_grain)
     residual += (DEVIATIONS - 1) * np.sqrt(largest * grain + size * most_grain)
@@ -134,7 +134,7 @@ class Outside:
         levels, left = rounding.bias[ranks] / top, part[ranks]
         bias = (levels * (1 - left.cumsum()) + (levels * left).cumsum()).min()
         shared = np.maximum(rounding.most() - _shared(backend, rounding, pairs.vectors).sum(1), 0)
-        totals = (shared + (rounding.bias @ part, rounding.grain @ part)) / top
+        totals = (shared + np.stack([rounding.bias, rounding.grain]) @ part) / top
         bias += shared[0] / top + rounding.relative * largest
         return Outside(order - count, last, largest, bias, *totals)
 

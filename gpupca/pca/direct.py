@@ -47,7 +47,8 @@ def solve_by_svd(job: Job) -> Decomposition:
 def solve_by_scatter(job: Job) -> Decomposition:
     costs = _costs(job)
     ways = prepared_ways(job) if "int16" in costs else {}
-    costs = {name: costs["int16"] for name in ways} | costs  # they win the tie
+    if ways:
+        costs = dict.fromkeys(ways, costs["int16"]) | costs  # they win the tie
     found = settle(costs, partial(_attempt, job, ways), job)
     assert found is not None  # what float64 leaves in doubt is refined
     return found

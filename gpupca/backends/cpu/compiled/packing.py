@@ -11,12 +11,16 @@ from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.walk import Walk, aligned_zeros, cut
 from gpupca.kernels import panels
 from gpupca.kernels.centre import Piece
-from gpupca.kernels.panels import BREADTH, DEPTH, NOISE_PERIOD, UNIT
+from gpupca.kernels.panels import BREADTH, DEPTH, NOISE_PERIOD, PIVOTS, UNIT
 from gpupca.kernels.scatter import scatter_rows
 from gpupca.kernels.target import VECTOR_BYTES
 from gpupca.sources.base import Chunk, working_dtype
 
 ROWS_IN_LANE = {"int16": 2, "grid": 2, "int8": 2, "quads": 4}
+NOTHING = np.empty(0, FLOAT32)
+
+# The pivots and slopes of `Backend.conditioned_scatter`.
+Regression = tuple[np.ndarray, np.ndarray]
 
 
 @cache
@@ -29,7 +33,7 @@ def _noise() -> np.ndarray:
 class Layout:
     """The sizes of the panels of one pass."""
 
-    def __init__(self, walk: Walk, form: str) -> None:
+    def __init__(self, walk: Walk, form: str, regression: Regression | None = None) -> None:
         """`form` is an arithmetic, "quads" for int8 four to a lane, or "counts" for no panels."""
         self.form, self.floats = form, FLOAT64 if form in ("float64", "counts") else FLOAT32
         rows_in_lane = ROWS_IN_LANE.get(form, 1)
@@ -42,6 +46,16 @@ class Layout:
         self.width = VECTOR_BYTES // self.floats.itemsize
         self.height = rows_in_lane * DEPTH
         self.padded = -(-self.order // self.width) * self.width
+        self.pivots, self.slopes = None, NOTHING
+        if regression is not None:
+            self.pivots, self.slopes = regression[0], aligned_zeros(PIVOTS * self.padded, FLOAT32)
+            self.slopes.reshape(PIVOTS, -1)[:, : self.order] = regression[1]
+
+    def leads(self, chunk: Chunk, rows: slice = slice(None)) -> np.ndarray:
+        """The pivots' cells in these rows, centred just as the kernel centres them."""
+        if self.pivots is None:
+            return NOTHING
+        return (chunk[rows, self.pivots].astype(FLOAT32) - self.centring.high[self.pivots]).ravel()
 
     def space(self, beside: panels.Space | None = None) -> panels.Space:
         """Threads with different columns share the arrays by column of a space `beside` them."""
@@ -53,9 +67,12 @@ class Layout:
             checks=aligned_zeros(BREADTH, self.floats),
             turned=aligned_zeros(self.height * VECTOR_BYTES // self.raw.itemsize, self.raw),
             tile=aligned_zeros(self.width**2, self.cells),
-            noise=_noise() if self.form == "int16" else np.empty(0, FLOAT32),
+            noise=_noise() if self.form == "int16" else NOTHING,
+            leads=NOTHING,
+            slopes=self.slopes,
             height=self.height,
             dithered=self.form == "int16",
+            conditioned=self.pivots is not None,
             whole=self.form in ("grid", "int8", "quads"),
             quads=self.form == "quads",
             counts=self.form == "counts",
@@ -91,13 +108,14 @@ class ByColumns:
         chunk = chunk if isinstance(chunk, np.ndarray) else self._densify(chunk)
         threads = min(len(self.readers), layout.padded // layout.width)
         step = BREADTH * max(1, CONVERSION_CELLS // (BREADTH * rows))
+        leads = layout.leads(chunk)
 
         def work(thread: int) -> None:
             mine = share(layout.order, thread, threads, layout.width)
             for columns in [mine] if is_readable(chunk) else cut(mine, step):
                 piece = self.readers[thread].piece(chunk[:, columns], start, columns.start)
                 corner = self.seed + start, columns.start
-                pack(piece, corner, self.spaces[thread], packed)
+                pack(piece, corner, self.spaces[thread]._replace(leads=leads), packed)
 
         on_threads(work, threads)
 

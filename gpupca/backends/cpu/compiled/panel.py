@@ -9,10 +9,10 @@ from operator import iadd
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Scatter, add
-from gpupca.backends.cpu.compiled.packing import ByColumns, Layout, pack
+from gpupca.backends.cpu.compiled.packing import ByColumns, Layout, Regression, pack
 from gpupca.backends.cpu.compiled.pieces import CONVERSION_CELLS, Reader
 from gpupca.backends.cpu.pool import on_threads
-from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut
+from gpupca.backends.cpu.walk import BUDGET_BYTES, Walk, aligned_zeros, cut, moved
 from gpupca.backends.rounding import Rounding, float_rounding
 from gpupca.kernels import panels
 from gpupca.kernels.panels import BIAS, DEPTH, GRAIN, SQUARES, SUMS
@@ -88,7 +88,8 @@ def _scatter_by_rows(walk: Walk, layout: Layout, seed: int) -> tuple[np.ndarray,
         for part in cut(mine, CHAIN * layout.height):
             for rows, piece in readers[thread].pieces(chunk, start, part, layout.height):
                 matrix = sums[thread].make_room(piece.rows)
-                scatter_rows(piece, (seed + rows.start, 0), spaces[thread], blocks[thread], matrix)
+                space = spaces[thread]._replace(leads=layout.leads(chunk, moved(rows, -start)))
+                scatter_rows(piece, (seed + rows.start, 0), space, blocks[thread], matrix)
 
     list(
         walk.split(
@@ -129,9 +130,11 @@ def symmetrise(matrix: np.ndarray, threads: int) -> None:
     on_threads(lambda thread: mirror(matrix, *strips[thread]), len(strips))
 
 
-def _lower_triangle(walk: Walk, form: str, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def _lower_triangle(
+    walk: Walk, form: str, seed: int = 0, regression: Regression | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """And the totals of the columns."""
-    layout, d = Layout(walk, form), walk.data.shape[1]
+    layout, d = Layout(walk, form, regression), walk.data.shape[1]
     private = d <= PRIVATE_ORDER and walk.threads * 8 * d * d <= BUDGET_BYTES
     flat, totals = (_scatter_by_rows if private else scatter_by_strips)(walk, layout, seed)
     return flat[: d * d].reshape(d, d), totals
@@ -155,12 +158,14 @@ def _by_quads(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     return matrix, totals
 
 
-def scatter(walk: Walk, arithmetic: str, seed: int) -> Scatter:
+def scatter(
+    walk: Walk, arithmetic: str, seed: int, regression: Regression | None = None
+) -> Scatter:
     data = walk.data
     if arithmetic == "int8" and HAS_VNNI and not (data.transposed and data.origin is not None):
         matrix, totals = _by_quads(walk)
     else:
-        matrix, totals = _lower_triangle(walk, arithmetic, seed)
+        matrix, totals = _lower_triangle(walk, arithmetic, seed, regression)
     symmetrise(matrix, walk.threads)
     return Scatter(
         matrix, totals[SUMS], totals[SQUARES], _rounding(arithmetic, totals, data.shape[0])

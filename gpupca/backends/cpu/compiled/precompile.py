@@ -66,6 +66,8 @@ def _dense(walk: Walk) -> None:
         for arithmetic in (dtype.name, *reduced):
             panel.scatter(walk, arithmetic, 0)
             panel.scatter_by_strips(walk, Layout(walk, arithmetic), 0)
+        if dtype == FLOAT32 and upright:
+            panel.scatter(walk, "int16", 0, (np.arange(4), vectors))
 
 
 def _sparse(walk: Walk) -> None:

@@ -1,16 +1,16 @@
 """Mend the doubtful eigenpairs of a rounded scatter from the data, in one pass.
 
 Rounding turns the eigenvectors so little that the data's own scatter along the doubtful ones gives
-their variances. For most, float32 scores are precise enough. A direction that is all but null
+their variances. For most, float32 or float64 scores are enough. A direction that is all but null
 needs an exact product Bᵀ(Bv) instead, which also shows what the others leak into it.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT32, Array, Backend, Scatter
+from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend, Scatter
 from gpupca.backends.rounding import CHAINS
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.promise import Promise
@@ -54,13 +54,17 @@ class Mended:
         return bool(sound) and not tail_is_doubtful(*tail, rest, promise)
 
 
+class _Plan(NamedTuple):
+    rough: np.ndarray  # the pairs that need only their scores ...
+    dtype: np.dtype  # ... in this type
+    exact: np.ndarray  # and those that need exact products
+
+
 class Mending:
     """What to measure again so that the first `count` of the `pairs` hold, and the cost.
 
-    With only some of the vectors, the doubt must lie well within them: see `needs_all`.
+    With only some of the vectors, the doubt must lie well within them, or else it `needs_all`.
     """
-
-    needs_all = False  # the vectors, before it can run
 
     def __init__(
         self,
@@ -89,33 +93,38 @@ class Mending:
             doubt |= joining
             shift, joining = self._coupling(ratios, errors, doubt, ~doubt, allowed)
         least = np.maximum(ratios - errors.variance, 0)
-        too_fine = self._score_error(least, errors) + shift > NEARLY * allowed
-        exact = crooked | doubt & (too_fine | (least == 0))
-        if self.outside.count:
-            self.needs_all = exact.any() or (least[doubt] < ratios[-1]).any()
-        elif self._seconds(doubt & False, doubt) < self._seconds(doubt & ~exact, exact):
-            exact = doubt
-        self.rough, self.exact = doubt & ~exact, exact
+        plans = []
+        for dtype in (FLOAT32, FLOAT64):
+            too_fine = self._score_error(least, errors, dtype) + shift > NEARLY * allowed
+            exact = crooked | doubt & (too_fine | (least == 0))
+            plans.append(_Plan(doubt & ~exact, dtype, exact))
+        plans.append(_Plan(np.zeros_like(doubt), FLOAT64, doubt))
+        self.rough, self.dtype, self.exact = min(plans, key=self._seconds)
+        near_edge = (least[doubt] < ratios[-1]).any()
+        self.needs_all = bool(self.outside.count and (self.exact.any() or near_edge))
 
-    @cached_property
+    @property
     def seconds(self) -> float:
-        return self._seconds(self.rough, self.exact)
+        return self._seconds(_Plan(self.rough, self.dtype, self.exact))
 
     @property
     def arithmetics(self) -> list[str]:
         """Those of the pass. There are none if no pair is in doubt after all."""
-        names = ["float32"] if self.rough.any() else []
+        names = [self.dtype.name] if self.rough.any() else []
         if self.exact.any():
             count = int(self.exact.sum())
             names.append("float64" if names else self.backend.exact_arithmetic(self.data, count))
-        return names
+        return list(dict.fromkeys(names))
 
-    def _seconds(self, rough: np.ndarray, exact: np.ndarray) -> float:
-        (long, order), rates = self.data.shape, self.backend.hardware().rates
-        scores, products = int(rough.sum()), int(exact.sum())
+    def _seconds(self, plan: _Plan) -> float:
+        (long, order), hardware = self.data.shape, self.backend.hardware()
+        scores, products = int(plan.rough.sum()), int(plan.exact.sum())
         name = "float64" if scores else self.backend.exact_arithmetic(self.data, products)
-        row = scores * (order + scores / 2) / rates["float32"] + 2 * products * order / rates[name]
-        return long * row
+        row = scores * (order + scores / 2) / hardware.rates[plan.dtype.name]
+        row += 2 * products * order / hardware.rates[name]
+        # Each product goes over the row once, and a redo would read it too.
+        sweeps = max(0, bool(scores) + 2 * bool(products) - 1)
+        return long * (row + sweeps * 4 * order / hardware.read_rate)
 
     def run(self, data: Centred) -> Mended | None:
         """From a pass over the same `data`. None if the rounded vectors prove to be too far off."""
@@ -128,7 +137,7 @@ class Mending:
                 vectors[:, self._indices(rough)] = self._columns(rough) @ rotation
 
         ratios, errors = values / self.top, self._errors(vectors, values)
-        error = np.where(rough, self._score_error(ratios, errors), errors.variance)
+        error = np.where(rough, self._score_error(ratios, errors, self.dtype), errors.variance)
         bias, residual = np.where(rough, error, errors.bias), errors.residual
         error += self._coupling(ratios, errors, rough, ~rough & ~exact)[0]
         if products is not None:
@@ -168,17 +177,18 @@ class Mending:
         if not rough.size:
             return None, backend.exact_normal_product(data, exact) if exact.size else None
         # In these units the squares of the scores stay within float32's range.
-        rough = (rough / np.sqrt(self.top)).astype(FLOAT32)
+        rough = (rough / np.sqrt(self.top)).astype(self.dtype)
         inner, products = backend.projected_scatter(data, rough, exact if exact.size else None)
         return inner * self.top, products
 
-    def _score_error(self, ratios: np.ndarray, errors: Errors) -> np.ndarray:
-        """That of a variance from float32 scores, even if their errors follow the scores."""
-        eps, ratios = float(np.finfo(FLOAT32).eps), np.maximum(ratios, 0)
+    def _score_error(self, ratios: np.ndarray, errors: Errors, dtype: np.dtype) -> np.ndarray:
+        """That of a variance from scores in `dtype`, even if their errors follow the scores."""
+        eps, ratios = float(np.finfo(dtype).eps), np.maximum(ratios, 0)
         slip = (1 + np.sqrt(self.data.shape[1]) / 4) * eps * np.sqrt(errors.squares)
         each = slip * np.sqrt(ratios)
         crowd = crowding(ratios, each, np.sort(ratios)[::-1], len(ratios))
-        return CHAINS[4] * eps / 2 * ratios + (1 + np.sqrt(crowd)) * each + slip**2
+        summing = CHAINS[dtype.itemsize] * eps / 2 * ratios
+        return summing + (1 + np.sqrt(crowd)) * each + slip**2 + MEAN_ERROR**2 * errors.squares
 
     def _coupling(
         self,

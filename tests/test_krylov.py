@@ -97,3 +97,23 @@ def test_one_id_a_little_more_common_than_most(model):
     model.fit(X)
     np.testing.assert_allclose(model.explained_variance_, values[:-3:-1], rtol=1e-4)
     assert abs(model.components_[0] @ axes[:, -1]) > 0.98
+
+
+def check_clustered_data(seed):
+    """Through every stage of precision, on centred sparse data with a diagonal covariance."""
+    rng = np.random.default_rng(seed)
+    variances, count = clustered(rng, 1e-4), int(rng.choice([1, 2, 5, 12, 24]))
+    variances[variances.argmin()] = rng.choice([0, 3, 1e3, 1e6])
+    half = scipy.sparse.diags_array(np.sqrt(variances).astype(np.float32))
+    X = scipy.sparse.vstack([half, -half]).tocsr()
+    model = PCA(count, svd_solver="arpack", backend="cpu", random_state=seed).fit(X)
+    want = 2 * np.sort(half.diagonal().astype(float) ** 2)[::-1][:count] / (X.shape[0] - 1)
+    np.testing.assert_allclose(model.explained_variance_, want, rtol=1e-4)
+    axes = model.components_.astype(float)
+    np.testing.assert_allclose(axes @ axes.T, np.eye(count), atol=1e-5)
+    return model.plan_.passes
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_clustered_data(seed):
+    check_clustered_data(seed)

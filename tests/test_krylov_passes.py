@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cuda import CudaBackend
@@ -85,6 +86,13 @@ def test_a_tie_that_16_bits_blur():
     X = (left * np.sqrt(np.r_[1.0004, np.ones(299), np.linspace(0.5, 0, 100)])) @ right
     X = (20 * X).astype(np.float32)
     assert_pairs(solve(RoundingBackend(), X, 2, "float16")[0], X)
+
+
+def test_a_value_that_float32_cannot_see_is_searched_for_afresh():
+    squares = np.r_[1, 3e-13, np.zeros(19_998)]
+    half = scipy.sparse.diags_array(np.sqrt(squares).astype(np.float32))
+    found, _ = solve(CpuBackend(), scipy.sparse.vstack([half, -half]).tocsr(), 2, "float32")
+    np.testing.assert_allclose(found.variances[1] / found.variances[0], 3e-13, atol=1e-14)
 
 
 def test_the_planned_arithmetic_is_the_first_to_run():

@@ -31,6 +31,7 @@ NOISE = {
     "float64": FLOAT64_NOISE,
 }
 TRACE_NOISES = 4  # the error in the sum of the values found, relative to the total
+VISIBLE = 10  # times the noise: a smaller value may have been missed altogether
 TO_THE_LAST_DIGIT = Promise(FLOAT64, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -79,7 +80,7 @@ class _Search:
     arithmetic: str
     patience: float
     latest: Eigenpairs | None = None  # every search begins where the one before it ended
-    count: int = 0  # of that search
+    seen: int = 0  # its count, if all of its values stood out from the rounding
 
     @property
     def open_ended(self) -> bool:
@@ -114,9 +115,10 @@ class _Search:
         if rounded and self._rounded_product is None:
             return None
         start = None if self.latest is None else self.latest.tracked
-        resumed, self.count = self.count == count, count
+        resumed = self.seen == count
         needed = self.needed if self.open_ended else None
         pairs = self.latest = self._krylov(arithmetic, count, start, resumed=resumed, needed=needed)
+        self.seen = count * (pairs.values[-1] > VISIBLE * NOISE[arithmetic] * pairs.values[0])
         if not pairs.converged:
             return pairs
         if arithmetic == "float64":

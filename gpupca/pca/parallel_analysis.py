@@ -78,8 +78,8 @@ def asymptotic_thresholds(columns: np.ndarray, freedom: int, start: int, count: 
     spacings = np.pi * np.abs(u) ** 2 / (freedom * u.imag)
     # In simulations the 95th percentile lies up to one spacing above the place, and less for an
     # eigenvalue that belongs to one column, since that column's variance is fixed.
-    own_share = (values**2 / np.abs(gaps) ** 2).max(axis=1) / freedom
-    return places + spacings * np.sqrt(np.clip(1 - own_share, 0, 1))
+    own_part = (values**2 / np.abs(gaps) ** 2).max(axis=1) / freedom
+    return places + spacings * np.sqrt(np.clip(1 - own_part, 0, 1))
 
 
 def _height(real: np.ndarray, values: np.ndarray, strengths: np.ndarray) -> np.ndarray:

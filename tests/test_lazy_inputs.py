@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpupca import PCA, KernelPCA
+from gpupca import PCA, CorrelationPruner, KernelPCA
 from gpupca.backends.cpu import CpuBackend
 from gpupca.pca.plan import Workload, routes
 from gpupca.sources import as_source, base
-from tests.containers import Reader, backed, counts, netcdf
+from tests.containers import CONTAINERS, Reader, backed, counts, netcdf
 from tests.optional import anndata, bed_reader, da, dd, h5py, pd, pl, pyarrow, xarray, zarr
 from tests.reference import assert_promise, cloud
 
@@ -182,6 +182,15 @@ def test_vectors_keep_their_type_and_their_memory():
         pd.Series(list(X)),
     ):
         np.testing.assert_array_equal(as_source(given).read(ALL), X, strict=True)
+
+
+@pytest.mark.parametrize("name", ["h5ad csc", "shards on disk", "polars vectors", "reader"])
+def test_the_pruner_takes_columns_of_lazy_data(name, tmp_path):
+    X = counts(600, 12)
+    given, pruner = CONTAINERS[name](X, tmp_path), CorrelationPruner(0.35).fit(X)
+    kept = pruner.transform(given)
+    assert 0 < kept.shape[1] < 12
+    np.testing.assert_array_equal(sparse.csr_array(kept).toarray(), pruner.transform(X))
 
 
 def test_a_plink_file(backend, tmp_path):

@@ -10,6 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import check_enough_rows
 from gpupca.linalg.plan import Plan
+from gpupca.sources.base import stack
 from gpupca.sources.weights import check_weights
 from gpupca.variants.pruner.twins import find_twins, pruning_seconds
 
@@ -120,6 +121,9 @@ class CorrelationPruner(SelectorMixin, Estimator):
         # scikit-learn would load these containers whole into NumPy, or fail to.
         if source.distributed:
             return X.iloc[:, kept] if hasattr(X, "iloc") else X[:, kept]
+        if source.assembled:
+            values = stack([chunk[:, kept] for _, chunk in source.chunks(source.shape[0])])
+            return values if source.stored is not None else self._for_output(source.wrap(values))
         if source.stored is not None and source.device is not None:
             return X.tocsr()[:, kept]
         sliceable = hasattr(X, "shape") and hasattr(X, "__getitem__")

@@ -54,6 +54,7 @@ class Source(ABC):
     by_columns: bool = False  # sparse, and its columns are far quicker to read than its rows
     labels: tuple[Hashable, ...] | None = None  # a frame's column labels
     in_memory: bool = False  # dense chunks are views, so reading any rows is free
+    assembled: bool = False  # from shards or lazy blocks: the user's object is no matrix in memory
     distributed: bool = False  # the values lie on a cluster's workers, so reading fetches them
     missing_code: int | None = None  # the 8-bit value that stands for NaN in the chunks
     fill: np.ndarray | None = None  # by column, in float64: what the passes take a NaN for

@@ -35,6 +35,7 @@ class LazySource(Source):
     """Blocks are `array[rows, columns]`, by two slices. A line is a row, or a column if the array
     is stored `in_columns`. Masked cells read as NaN. A subclass says how its arrays are stored."""
 
+    assembled = True
     in_columns = False
     whole_lines = False  # whether a block must hold all of each line that it touches
     tile = (1, 1)  # what is stored and decoded as one

@@ -58,6 +58,8 @@ class _NpyFile:
 class Shards(Source):
     """Chunks are a large shard's own, and copies of several small ones."""
 
+    assembled = True
+
     def __init__(self, parts: list[Source]) -> None:
         first = parts[0]
         self.parts, self.edges = parts, np.cumsum([0, *(part.shape[0] for part in parts)])

@@ -41,6 +41,13 @@ def test_scatter_of_bytes_is_exact(cpu, dtype, order):
     assert_exact(cpu, dtype, order)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8"])
+def test_scatter_of_sparse_bytes_is_exact(cpu, dtype):
+    X = (np.random.default_rng(0).integers(0, 256, (900, 20)) // 200 * 201).astype(dtype)
+    result = cpu.scatter(Centred(as_source(scipy.sparse.csr_array(X))), "int8")
+    np.testing.assert_array_equal(result.matrix, X.T.astype(int) @ X)
+
+
 def test_scaled_bytes_fall_back_to_float64(cpu):
     X = np.random.default_rng(0).integers(0, 256, (900, 20), np.uint8)
     B = (X - 0.3) / 7
@@ -128,11 +135,12 @@ def with_gaps(kind):
     n, d = (777, 5) if kind == "narrow" else (777, 45)
     X = rng.integers(0, 3, (n, d)).astype(FLOAT32)
     X[rng.random((n, d)) < 0.1] = np.nan
+    X[:, 2] = np.nan
     if kind == "coded":
         source = as_source(np.asfortranarray(np.nan_to_num(X, nan=-127), np.int8))
         source.missing_code = -127
     else:
-        source = as_source(scipy.sparse.csr_array(X) if kind == "sparse" else X)
+        source = as_source(scipy.sparse.csr_array(X).asformat(kind) if kind[:2] == "cs" else X)
     steps = rng.random(d), 1e-3 * rng.random(d), rng.uniform(0.5, 2, d), rng.integers(0, 3, n) * 0.7
     return Centred(source, *steps), X, rng.random(d)
 
@@ -141,16 +149,17 @@ def written_out(data, X):
     return (X - data.origin - data.offset) * data.factor * data.root_weights[:, None]
 
 
-@pytest.mark.parametrize("kind", ["dense", "narrow", "coded", "sparse"])
+@pytest.mark.parametrize("kind", ["dense", "narrow", "coded", "csr", "csc"])
 def test_observed_sums(cpu, kind):
     data, X, _ = with_gaps(kind)
     weights, sums = cpu.observed_sums(data)
     assert_close(weights, data.root_weights**2 @ ~np.isnan(X), FLOAT64)
+    assert weights[2] == 0
     assert_close(sums, data.root_weights @ np.nan_to_num(written_out(data, X)), FLOAT64)
     assert np.isnan(cpu.column_sums(data)[1]).all()
 
 
-@pytest.mark.parametrize("kind", ["dense", "narrow", "coded", "sparse"])
+@pytest.mark.parametrize("kind", ["dense", "narrow", "coded", "csr", "csc"])
 def test_every_pass_fills_the_gaps(cpu, kind):
     data, X, fill = with_gaps(kind)
     data.source.fill = fill

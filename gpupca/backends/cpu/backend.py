@@ -126,20 +126,16 @@ class CpuBackend(Backend):
         )
 
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
-        if not is_large(data):
-            passes: Any = block_passes
-        elif data.source.stored is None:
-            passes = compiled().panel
-        else:
-            passes, data = compiled().sparse, data.T if choices.sums_across(data) else data
+        passes, data = choices.by_column(data) if is_large(data) else (block_passes, data)
         with self._walk(data) as walk:
             return passes.column_sums(walk)
 
     def observed_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
-        if not is_large(data) or data.source.stored is not None:
+        if not is_large(data):
             return super().observed_sums(data)
+        passes, data = choices.by_column(data)
         with self._walk(data) as walk:
-            return compiled().panel.observed_sums(walk)
+            return passes.observed_sums(walk)
 
     def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
         """Where the kernels of an arithmetic do not apply, BLAS does better than asked."""

@@ -139,14 +139,22 @@ class BlockMaker:
         return block
 
 
+def stored_gaps(data: Centred, chunk: Chunk, rows: slice, start: int) -> tuple[np.ndarray, ...]:
+    """The place among the values, the sample and the feature of each NaN that these rows store."""
+    first = chunk.indptr[rows.start]
+    places = np.flatnonzero(np.isnan(chunk.data[first : chunk.indptr[rows.stop]]))
+    lines = start + chunk.indptr.searchsorted(first + places, "right") - 1
+    cells = chunk.indices[first + places]
+    return (places, cells, lines) if data.transposed else (places, lines, cells)
+
+
 def stored_values(data: Centred, chunk: Chunk, rows: slice, start: int) -> np.ndarray:
     """Of some rows of a sparse chunk that begins at row `start` of B, with NaN filled in."""
-    first, fill = chunk.indptr[rows.start], data.source.fill
-    values = chunk.data[first : chunk.indptr[rows.stop]]
-    if fill is not None and (gaps := first + np.flatnonzero(np.isnan(values))).size:
-        lines = start + chunk.indptr.searchsorted(gaps, "right") - 1
+    values = chunk.data[chunk.indptr[rows.start] : chunk.indptr[rows.stop]]
+    if data.source.fill is not None:
+        places, _, features = stored_gaps(data, chunk, rows, start)
         values = values.astype(FLOAT64)
-        values[gaps - first] = fill[lines if data.transposed else chunk.indices[gaps]]
+        values[places] = data.source.fill[features]
     return values
 
 

@@ -63,9 +63,13 @@ def suits_narrow_product(data: Centred, axes: np.ndarray) -> bool:
     return narrow and suits_fused_product(data, axes)
 
 
-def sums_across(data: Centred) -> bool:
-    """Whether to measure sparse columns as stored, which holds two numbers for each row."""
-    return data.source.by_columns and 16 * data.shape[0] <= HELD_BYTES
+def by_column(data: Centred) -> tuple[Any, Centred]:
+    """The compiled passes that measure columns, and the side from which they should read."""
+    if data.source.stored is None:
+        return compiled().panel, data
+    # Reading sparse columns as they are stored holds two numbers for each row.
+    across = data.source.by_columns and 16 * data.shape[0] <= HELD_BYTES
+    return compiled().sparse, data.T if across else data
 
 
 def lies_across(data: Centred, vectors: np.ndarray) -> bool:

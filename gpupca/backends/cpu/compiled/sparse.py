@@ -5,6 +5,8 @@ in the order that the data's transposition gives.
 """
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import partial, reduce
 from operator import iadd
 from typing import Any
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.base import FLOAT64, Scatter
-from gpupca.backends.cpu.blocks import stored_values
+from gpupca.backends.cpu.blocks import stored_gaps, stored_values
 from gpupca.backends.cpu.compiled.panel import symmetrise
 from gpupca.backends.cpu.pool import on_threads, share
 from gpupca.backends.cpu.results import all_finite, fill
@@ -90,6 +92,21 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     zeros = np.where(count == rows, 0, np.maximum(whole - weight, 0))
     mean, factor = origin + offset, 1.0 if data.factor is None else data.factor
     return (sums - zeros * mean) * factor, (squares + zeros * mean * mean) * factor * factor
+
+
+def observed_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
+    """Of the features, from either side."""
+    data, (n, d) = walk.data, walk.data.source.shape
+    weights = np.ones(n) if data.root_weights is None else data.root_weights**2
+    missing, counts = np.zeros((2, d))
+    for start, chunk in walk.chunks(CHUNK_ROWS):
+        _, samples, features = stored_gaps(data, chunk, slice(0, chunk.shape[0]), start)
+        missing += np.bincount(features, weights[samples], d)
+        counts += np.bincount(features, weights[samples] > 0, d)
+    filled = copy(data.source)
+    filled.fill = np.add(*data.shifts(FLOAT64))  # which adds nothing to the sums of B
+    sums, _ = column_sums(replace(walk, data=replace(data, source=filled)))
+    return np.where(counts == np.count_nonzero(weights), 0, weights.sum() - missing), sums
 
 
 def scatter(walk: Walk) -> Scatter:

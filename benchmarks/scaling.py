@@ -104,7 +104,8 @@ def h5ad(folder: Path, rows: int, columns: int, backend: str) -> Any:
 def write_bed(folder: Path, rows: int, columns: int) -> None:
     import bed_reader
 
-    bed_reader.to_bed(folder / f"{rows}.bed", mapped(folder / "X", np.int8, rows, columns))
+    calls = np.memmap(folder / "X", np.int8, "c", shape=(rows, columns))  # it must be writable
+    bed_reader.to_bed(folder / f"{rows}.bed", calls)
 
 
 def bed(folder: Path, rows: int, columns: int, backend: str) -> Any:

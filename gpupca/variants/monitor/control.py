@@ -38,9 +38,6 @@ class Measure(NamedTuple):
     function: Callable[[Backend, Array, Array, Array], Array]
     spe_columns: slice | None = None  # those of the result that add up to the SPE
 
-    def job(self, width: int) -> RowJob:
-        return RowJob("statistics", (width,), FLOAT64, row_work(self.subspace), self.fill, self.few)
-
     def fill(self, backend: Backend, source: Source, out: Any) -> None:
         xp, (subspace, function, spe_columns) = backend.xp, self
         axes, deviations = backend.asarray(subspace.axes), backend.asarray(subspace.deviations)
@@ -81,7 +78,8 @@ class Pairs(NamedTuple):
         return Measure(self.subspace, t2_and_spe, slice(1, 2))
 
     def job(self) -> RowJob:
-        return self._exact.job(2)._replace(fill=self.fill)
+        work = row_work(self.subspace)
+        return RowJob("statistics", (2,), FLOAT64, work, self.fill, self._exact.few)
 
     def fill(self, backend: Backend, source: Source, out: Any) -> None:
         subspace = self.subspace
@@ -94,7 +92,8 @@ class Pairs(NamedTuple):
 
 def contributions(subspace: Subspace, statistic: str) -> RowJob:
     terms = (spe_terms, slice(None)) if statistic == "spe" else (t2_terms, None)
-    return Measure(subspace, *terms).job(len(subspace.mean))
+    measure, shape = Measure(subspace, *terms), subspace.mean.shape
+    return RowJob("contributions", shape, FLOAT64, row_work(subspace), measure.fill, measure.few)
 
 
 def row_work(subspace: Subspace) -> Work:

@@ -71,7 +71,7 @@ class _ByGroups:
         exact = found.dtype == FLOAT64 and found.variances[-1] > REFINE_BELOW * found.variances[0]
         size = 8 * len(self.groups) * len(found.mean) ** 2
         reason = f"the folds merge the moments of {len(self.groups)} groups of rows"
-        arithmetic = moments.summary.arithmetic
+        arithmetic = moments.features.arithmetic
         plan = Plan(self.backend.name, "moments", arithmetic, 3 - bool(exact), size, reason)
         return Fit(found, path if exact else regress(self.backend, self.samples, found), plan)
 
@@ -80,8 +80,8 @@ class _ByGroups:
         return reduce(JointMoments.merge, (self.groups[label] for label in labels))
 
     def _fit(self, moments: JointMoments, most: int) -> tuple[Decomposition, Path]:
-        count = min(most, moments.summary.count)
-        found = solve_moments(self.backend, moments.summary, count, scale=self.scale)
+        count = min(most, moments.features.count)
+        found = solve_moments(self.backend, moments.features, count, scale=self.scale)
         return found, moments.path(self.samples.source, found)
 
 

@@ -17,34 +17,34 @@ from gpupca.variants.pcr.regression import Path, Samples
 
 @dataclass(frozen=True)
 class JointMoments:
-    summary: Moments
+    features: Moments  # of X
     target_mean: np.ndarray
     cross: np.ndarray  # Σ w·(x − mean)(y − target_mean)ᵀ
     target_squares: float  # Σ w·‖y − target_mean‖²
 
     @staticmethod
     def of(backend: Backend, samples: Samples) -> "JointMoments":
-        summary = moments_of(backend, samples.source, weights=samples.weights)
-        mean = samples.target_mean() if summary.weight else samples.targets[0]
+        features = moments_of(backend, samples.source, weights=samples.weights)
+        mean = samples.target_mean() if features.weight else samples.targets[0]
         centred = samples.targets_about(mean)
-        data = Centred(samples.source, summary.origin, summary.offset, None, samples.root_weights)
+        data = Centred(samples.source, features.origin, features.offset, None, samples.root_weights)
         cross = backend.to_host(backend.transposed_product(data, backend.asarray(centred)))
         with np.errstate(over="ignore"):
-            return JointMoments(summary, mean, cross, float((centred * centred).sum()))
+            return JointMoments(features, mean, cross, float((centred * centred).sum()))
 
     def merge(self, other: "JointMoments") -> "JointMoments":
-        a, b = self.summary, other.summary
-        share = b.weight / (a.weight + b.weight or 1.0)
+        a, b = self.features, other.features
+        proportion = b.weight / (a.weight + b.weight or 1.0)
         gap = (b.origin - a.origin) + (b.offset - a.offset)
         target_gap = other.target_mean - self.target_mean
-        between = a.weight * share * target_gap
+        between = a.weight * proportion * target_gap
         with np.errstate(over="ignore"):
             squares = self.target_squares + other.target_squares + between @ target_gap
         cross = self.cross + other.cross + np.outer(gap, between)
-        return JointMoments(a.merge(b), self.target_mean + share * target_gap, cross, squares)
+        return JointMoments(a.merge(b), self.target_mean + proportion * target_gap, cross, squares)
 
     def path(self, source: Source, found: Decomposition) -> Path:
-        """The regressions on `found`, which is the decomposition of `summary`."""
+        """The regressions on `found`, which is the decomposition of `features`."""
         path = Path.of(source, found, self.target_mean)
         return replace(path, slopes=path.axes.T @ self.cross)
 
@@ -54,23 +54,23 @@ class JointMoments:
 
         They are a difference of sums of squares, which cancels where the fit is close.
         """
-        summary, slopes = self.summary, path.slopes
+        features, slopes = self.features, path.slopes
         axes = backend.asarray(path.axes)
-        gram = backend.to_host(axes.T @ (summary.scatter(backend) @ axes)) * (slopes @ slopes.T)
+        gram = backend.to_host(axes.T @ (features.scatter(backend) @ axes)) * (slopes @ slopes.T)
         predicted = np.cumsum(2 * np.tril(gram, -1).sum(axis=1) + gram.diagonal())
         matched = np.cumsum((path.axes.T @ self.cross * slopes).sum(axis=1))
-        centre = ((summary.origin - path.mean) + summary.offset) @ path.axes
+        centre = ((features.origin - path.mean) + features.offset) @ path.axes
         bias = np.cumsum(centre[:, None] * slopes, axis=0) - (self.target_mean - path.target_mean)
         errors = self.target_squares - 2 * matched + predicted
-        errors += summary.weight * (bias * bias).sum(axis=1)
+        errors += features.weight * (bias * bias).sum(axis=1)
 
         # The longest that the predictions could be if none of their terms cancelled.
-        lengths = np.sqrt(summary.squares(backend)) @ np.abs(path.axes)
+        lengths = np.sqrt(features.squares(backend)) @ np.abs(path.axes)
         reach = np.cumsum(lengths * np.linalg.norm(slopes, axis=1)) + np.sqrt(self.target_squares)
-        doubt = float_rounding(reach**2, summary.count, FLOAT64, chain=128).bias
-        if summary.dtype == FLOAT32:
+        doubt = float_rounding(reach**2, features.count, FLOAT64, chain=128).bias
+        if features.dtype == FLOAT32:
             doubt += TOLERANCE[FLOAT32] * predicted
-        allowed = MARGIN * 2 * Promise.of(summary.dtype).deviation_rtol * errors
+        allowed = MARGIN * 2 * Promise.of(features.dtype).deviation_rtol * errors
         if not (doubt < allowed).all():
             return None
-        return errors / (summary.weight * slopes.shape[1])
+        return errors / (features.weight * slopes.shape[1])

@@ -15,6 +15,7 @@ from tests import emulation
 from tests.conftest import HAS_GPU
 from tests.optional import da, given, st, torch
 from tests.reference import assert_promise, assert_scores, cloud
+from tests.test_inputs_device import cuda_tensor  # noqa: F401
 
 
 @pytest.fixture(params=["numpy", "kernels", "cuda"])
@@ -221,6 +222,16 @@ def test_tensors_give_tensors(name):
     scores = BatchedPCA(2).fit_transform(X, sample_weight=torch.ones(20))
     assert scores.dtype == torch.float32
     np.testing.assert_allclose(scores, BatchedPCA(2).fit_transform(X.float().numpy()), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["float64", "bfloat16"])
+def test_cuda_tensors_are_read_where_they_lie(cuda_tensor, name):  # noqa: F811
+    X = torch.tensor(plain(5, 3, 20)).to(getattr(torch, name)).mT
+    with nullcontext() if HAS_GPU else emulation.install():
+        model = BatchedPCA(2).fit(cuda_tensor(X))
+    assert model.plan_.backend == "cuda"
+    expected = BatchedPCA(2).fit(X.double().numpy())
+    np.testing.assert_allclose(model.components_, expected.components_, atol=1e-6)
 
 
 def test_gradients_pass_through():

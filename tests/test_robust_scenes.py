@@ -6,14 +6,14 @@ import pytest
 from gpupca import RobustPCA
 
 
-def video(seed, frames=100, block=4, period=20, noise=2.0, light=0.0, side=24):
-    """Frames in which a white block retraces its path, and the background of each."""
+def video(seed, frames=100, block=4, period=20, noise=2.0, light=0.0, side=24, greys=255):
+    """Frames in which a block retraces its path, and the background of each."""
     rng = np.random.default_rng(seed)
     brightness = 1 + light * np.sin(np.arange(frames) / 7)
     background = rng.integers(40, 200, (side, side)) * brightness[:, None, None]
     seen = background.copy()
     for t in range(frames):
-        seen[t, 4 : 4 + block, t % period : t % period + block] = 255
+        seen[t, 4 : 4 + block, t % period : t % period + block] = greys
     seen += noise * rng.normal(size=seen.shape)
     return seen.reshape(frames, -1), background.reshape(frames, -1)
 
@@ -50,6 +50,20 @@ def test_a_still_background_is_found_at_least_as_well_as_by_medians(seed, center
     assert model.n_components_ == (not center)
     by_medians = np.abs(np.median(X, axis=0) - background).max()
     assert np.abs(model.low_rank_ - background).max() <= max(by_medians, 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_textured_object_in_eight_bit_frames_is_removed(seed):
+    greys, noise = np.random.default_rng(seed).uniform(0, 255, (5, 5)), (0.4, 2)[seed % 2]
+    X, background = video(seed, 150, 5, 13 + seed, noise, side=20, greys=greys)
+    model = RobustPCA().fit(X.round().clip(0, 255).astype(np.uint8))
+    assert model.n_components_ == 0
+    assert np.abs(model.low_rank_ - background).max() < 1.5 * noise
+
+
+def test_scaling_does_not_hide_an_object_that_reaches_a_quartile():
+    X, background = video(0, block=6, period=18)
+    assert np.abs(RobustPCA(scale=True).fit(X).low_rank_ - background).max() < 2
 
 
 @pytest.mark.parametrize("light", [0.05, 0.3])

@@ -36,7 +36,7 @@ class RobustPCA(LinearProjection):
         Whether the low-rank part has a mean of its own, which does not count towards the rank.
     scale : bool, default=False
         Whether to divide each column by its interquartile range, or by its standard deviation
-        where that is zero. A quartile 100 times further from the median than the other counts as
+        where that is zero. A quartile 10 times further from the median than the other counts as
         corrupt, and mirrors the other.
     tol : float, default=1e-7
         The precision wanted on data without noise, relative to the low-rank part.

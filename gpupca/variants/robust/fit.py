@@ -29,7 +29,8 @@ from gpupca.variants.robust.search import Search
 # Cells beyond this many quartile distances do not count towards the first threshold.
 REACH = 10.0
 # One quartile this many times further from the median than the other is taken for corrupt.
-LOPSIDED = 100.0
+# Scaling by such a quartile would hide the corruption, so there the limit is lower.
+LOPSIDED, LOPSIDED_SCALE = 100.0, 10.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Pursuit:
     def _separate(self, backend: Backend, source: Source, size: int) -> Separation:
         (n, d), dtype = source.shape, working_dtype(source.dtype)
         quartiles = column_quantiles(backend, source, (0.25, 0.5, 0.75))
-        first, median, third = _sound_quartiles(quartiles, dtype)
+        first, median, third = _sound_quartiles(quartiles, dtype, self.scale)
         ranges = third - first
         scale = ranges if self.scale else False
         columns = measure_columns(backend, source, center=self.center, scale=scale)
@@ -82,9 +83,11 @@ class Pursuit:
         data, medians = Centred(source, origin, factor=1 / units), (median - origin) / units
         state = PursuitState(backend, data, noisy, indicators, medians, self.center, self.seed)
         rounding = float(np.finfo(dtype).eps * ((np.abs(median) + ranges) / units)[noisy].max()) / 2
+        rounding = max(rounding, _flicker(state, units))
         noise = None if self.noise is None else self.noise / unit
         search = Search(state, (n, d), noise, rounding, self.tol)
-        penalty, reach = self.penalty or max(n, d) ** -0.5, REACH if spread else np.inf
+        penalty = self.penalty or max(n, d) ** -0.5
+        reach = REACH if spread else np.inf
         converged = search.shrink(penalty, reach, self.max_steps)
         if noise != 0:
             converged = (search.finish if self.penalty is None else search.refit)(self.max_steps)
@@ -130,7 +133,19 @@ def _gathered(backend: Backend, source: Source) -> Source:
     return gathered
 
 
-def _sound_quartiles(quartiles: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, ...]:
+def _flicker(state: PursuitState, units: np.ndarray) -> float:
+    """The noise of whole numbers that mostly equal their median, and else lie 1 to either side.
+
+    An estimate that resists corruption would take that for no noise at all.
+    """
+    offsets = state.sampled - state.medians.sampled
+    steps = (offsets * units[state.sampled_columns]).round(6)
+    below, same, above = (float(np.mean(steps == step)) for step in (-1, 0, 1))
+    flickers = same > 1 / 3 and below + same + above > 0.5 and min(below, above) > 0.01
+    return float(np.sqrt(np.mean(offsets[np.abs(steps) <= 1] ** 2))) if flickers else 0.0
+
+
+def _sound_quartiles(quartiles: np.ndarray, dtype: np.dtype, scale: bool) -> tuple[np.ndarray, ...]:
     """Each column's quartiles, with one that has landed on a sentinel value set by the other."""
     first, median, third = quartiles
     with np.errstate(invalid="ignore"):  # the next pass reports infinities
@@ -138,5 +153,6 @@ def _sound_quartiles(quartiles: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray
         nearer = sides.min(axis=0)
         # Values that tie but for rounding give no measure of the column.
         sound = nearer > np.finfo(dtype).eps * 16 * np.abs(median)
-        sides = np.where(sound & (sides > LOPSIDED * nearer), nearer, sides)
+        limit = (LOPSIDED_SCALE if scale else LOPSIDED) * nearer
+        sides = np.where(sound & (sides > limit), nearer, sides)
         return median - sides[0], median, median + sides[1]

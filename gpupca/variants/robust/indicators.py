@@ -8,8 +8,8 @@ from gpupca.backends.base import FLOAT64, Array, Backend
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
-# The two levels fill at least this proportion of such a column.
-COVERED = 0.75
+# The proportion of a column of 0 and 1 that may be corrupt.
+MOST_OTHERS = 0.25
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Indicators:
 def find_indicators(
     backend: Backend, source: Source, quartiles: np.ndarray, scaled: bool
 ) -> Indicators:
-    """The columns of 0 and 1, and those of two other levels that both reach a quartile.
+    """The columns of 0 and 1, and those of just two other levels that both reach a quartile.
 
     A matrix with no column that varies freely, and no units to scale, is taken for a picture: a
     mask, or a video without noise. Its rarer levels are the corruption.
@@ -39,6 +39,7 @@ def find_indicators(
         counts = backend.to_host(backend.fold(Centred(source), count, FLOAT64))
         others = source.shape[0] - counts.sum(axis=0)
         # A count that is mostly 0, or a constant with some corruption, has more other values.
-        rare = (first < third)[columns] | (others < counts.min(axis=0))
-        columns = columns[rare & (others <= (1 - COVERED) * source.shape[0])]
+        few = others < np.minimum(counts.min(axis=0), MOST_OTHERS * source.shape[0])
+        binary = (levels[0] == 0) & (levels[1] == 1)
+        columns = columns[few & (binary[columns] | (others == 0))]
     return Indicators(columns, levels[:, columns])

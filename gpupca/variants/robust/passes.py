@@ -40,7 +40,7 @@ class PursuitState:
     ) -> None:
         """The noise sample lies in the columns `noisy`. `medians` are in the units of `data`."""
         xp, (n, d) = backend.xp, data.shape
-        self._backend, self._data, self._center = backend, data, center
+        self._backend, self._data, self.center = backend, data, center
         self._tracker = SingularTracker(backend, (n, d), center, seed)
         self._target = xp.empty((n, d))
         self._load()
@@ -48,6 +48,7 @@ class PursuitState:
         cells = n * len(noisy)
         drawn = np.random.default_rng(seed).choice(cells, min(cells, NOISE_SAMPLE), replace=False)
         rows, places = np.divmod(np.sort(drawn), len(noisy))
+        self.sampled_columns = noisy[places]
         self._cells = tuple(backend.asarray(np.stack([rows, noisy[places]])))
         self.sampled = backend.to_host(self._target[self._cells])
         ones, none = xp.ones((n, 1)), np.zeros(0)
@@ -64,13 +65,13 @@ class PursuitState:
     def free_cells(self) -> int:
         """The count of cells less that of L's parameters."""
         (n, d), rank = self._data.shape, len(self.low_rank.values)
-        return (n - self._center - rank) * (d - rank)
+        return (n - self.center - rank) * (d - rank)
 
     @property
     def line_rank(self) -> int:
         """The axes of L's short lines. If those are the columns, the mean is one more."""
         n, d = self._data.shape
-        return len(self.low_rank.values) + (self._center and n < d)
+        return len(self.low_rank.values) + (self.center and n < d)
 
     def start(self, reach: float) -> float:
         """Set L and the multiplier to zero. Returns about ‖X‖₂, with X clipped to ±reach."""
@@ -128,8 +129,8 @@ class PursuitState:
         lines = self._target if n >= d else self._target.T
         drawn = np.random.default_rng(0).choice(len(lines), min(len(lines), SAMPLED_LINES), False)
         lines = backend.to_host(lines[backend.asarray(drawn)])
-        most = min(self.line_rank, min(n, d) // 2 + (self._center and n < d))
-        return sound_subspace(lines, most, affine=self._center and n >= d)
+        most = min(self.line_rank, min(n, d) // 2 + (self.center and n < d))
+        return sound_subspace(lines, most, affine=self.center and n >= d)
 
     def restart(self, found: Subspace, cut: float) -> None:
         """Set L to the robust fit of each short line to a `sound_subspace`."""
@@ -152,7 +153,7 @@ class PursuitState:
         def count(block: Array, rows: slice) -> Array:
             missed = self._corrupt(block, rows, cut)
             by_row[rows] = missed.sum(axis=1)
-            return missed.sum(axis=0)
+            return xp.ones(len(block)) @ missed
 
         by_column = backend.fold(self._data, count, FLOAT64)
         return np.split(backend.to_host(xp.concatenate([by_row, by_column])), [len(by_row)])
@@ -181,7 +182,7 @@ class PursuitState:
         left, right, rank = self.low_rank.left, self.low_rank.right, len(self.low_rank.values)
         by_row, by_column = self.misses(cut)
         for data, own, other, first, misses in (
-            (self._data.T, right.T, left.T, 1 - self._center, by_column),
+            (self._data.T, right.T, left.T, 1 - self.center, by_column),
             (self._data, left, right, 1, by_row),
         ):
             (count, length), free = (len(other) - first, data.shape[1]), data.shape[1] - rank
@@ -286,7 +287,7 @@ class PursuitState:
                 values[most:] = 0
             left = xp.concatenate([xp.ones((len(left), 1)), left * values], axis=1)
             right = xp.concatenate([mean[None], right])
-            sampled = (left[rows] * right.T[columns]) @ xp.ones(len(right))
+            sampled = backend.dots(left.take(rows, 0), right.T.copy().take(columns, 0), 1)
             report = backend.to_host(xp.concatenate([sampled, values, squares.reshape(1)]))
             sampled, values = report[: len(rows)], report[len(rows) : -1]
             if self._tracker.reached_past(rank := int(np.count_nonzero(values))):

@@ -21,6 +21,8 @@ EVEN = 0.85
 # The components of a background, such as changes of light, and the steps spent on finding it.
 BACKGROUND_RANK, TRIAL_STEPS = 3, 60
 PATIENCE = 25
+# Two fits find the same noise within the first ratio. A background's component beats the second.
+SAME_NOISE, QUIETER = 1.5, 0.95
 
 
 class Search:
@@ -72,18 +74,18 @@ class Search:
                 return True
         return False
 
-    def refit(self, max_steps: int, settled: bool = False) -> bool:
-        """The second stage. Returns whether it has converged."""
+    def refit(self, max_steps: int, settled: bool = False, most: int | None = None) -> bool:
+        """The second stage, up to rank `most`. Returns whether it has converged."""
         rank, looked = -1, min(self._shape) > LONGEST_LINE
         # Components under the noise go first: a rescued line would fit its corruption with them.
         if (self._state.low_rank.values < self._threshold).any() and self.steps < max_steps:
-            self._state.truncate(self._threshold, self.cut)
+            self._state.truncate(self._threshold, self.cut, most)
             self._count_step()
         while self.steps < max_steps:
             if not settled or rank != self._rank:
                 self._state.rescue(self.cut)
             rank = self._rank
-            moved = self._state.truncate(self._threshold, self.cut)
+            moved = self._state.truncate(self._threshold, self.cut, most)
             self._count_step()
             # On a smooth spectrum the estimate would sink with each component that it lets in.
             settled = settled or self._measure_noise() or self._edge * self.std < self.precision
@@ -128,44 +130,49 @@ class Search:
 
         An object that retraces its path is of low rank too, and with enough frames the convex
         optimum takes it for background. So a lower rank wins if it finds the same noise, loses
-        no line, and leaves corruption that is even, as an object's is, or shorter to describe.
+        no line, and either predicts more cells or leaves corruption as even as an object's.
         """
         state, (n, d) = self._state, self._shape
-        before = state.low_rank, self.std
-        rank, cut, saving = self._rank, self.cut, self._saving()
-        if self._grow_from_medians(max_steps) and self._rank < rank and self.cut < 1.5 * cut:
+        before, rank, cut = (state.low_rank, self.std), self._rank, self.cut
+        predicted = state.free_cells - state.misses(cut)[1].sum()
+        if self._grow_from_medians(max_steps) and self._rank < rank and self.cut < SAME_NOISE * cut:
             by_row, by_column = state.misses(self.cut)
             whole = by_row.max() < LOST * d and by_column.max() < n / 2
-            if whole and (self._saving() > saving or state.evenness(self.cut) > EVEN):
+            more = state.free_cells - by_row.sum() > predicted
+            if whole and (more or state.evenness(self.cut) > EVEN):
                 return True
         state.low_rank, self.std = before
         return False
 
     def _holds_objects(self) -> bool:
-        """Whether most of L, beyond its first few components, lies in a few far cells."""
+        """Whether much of L, beyond its first few components, lies in a few far cells."""
         state = self._state
         for background in state.backgrounds(min(self._rank, BACKGROUND_RANK + 1)):
             offsets = np.abs(state.low_rank.sampled - background)
-            usual = MEDIAN_TO_STD * np.median(np.abs(state.sampled - background))
-            far = offsets[offsets > max(2 * CUT_STDS * usual, self.cut)]
-            if 2 * np.square(far).sum() > np.square(offsets).sum():
+            cut = CUT_STDS * MEDIAN_TO_STD * np.median(np.abs(state.sampled - background)[::7])
+            far = offsets[offsets > (self.cut if cut < SAME_NOISE * self.cut else 2 * cut)]
+            if 3 * np.square(far).sum() > np.square(offsets).sum():
                 return True
         return False
 
     def _grow_from_medians(self, max_steps: int) -> bool:
-        """Let components in one at a time, so that each lowers the cut before the next comes."""
-        self._state.low_rank, last = self._state.medians, min(max_steps, self.steps + TRIAL_STEPS)
+        """Let in components one at a time, while each lowers the noise as changing light does."""
+        state, last = self._state, min(max_steps, self.steps + TRIAL_STEPS)
+        state.low_rank, self.std = state.medians, np.inf
         self._measure_noise()
-        for most in range(1, BACKGROUND_RANK + 1):
-            stalled = False
+        least = most = int(not state.center)
+        while most <= BACKGROUND_RANK:
+            before, stalled = (state.low_rank, self.std), False
             while not stalled and self.steps < last:
-                self._state.truncate(self._threshold, self.cut, most)
+                state.truncate(self._threshold, self.cut, most)
                 self._count_step()
-                self._state.rescue(self.cut)
+                state.rescue(self.cut)
                 stalled = self._measure_noise()
-            if self._rank < most:
+            if most > least and self.std > QUIETER * before[1]:
+                state.low_rank, self.std = before
                 break
-        return self.refit(last)
+            most += 1
+        return self.refit(last, most=most - 1)
 
     def _saving(self) -> float:
         """How much shorter, in nats, the split makes a description of the cells."""

@@ -54,17 +54,16 @@ class LineModel:
         axes, cells, random = backend.to_host(self.axes), self.telling(), np.random.default_rng(0)
         size = min(count + 1, len(cells))
         subsets = np.array([random.choice(cells, size, False) for _ in range(TRIALS)])
-        inverses = backend.asarray(np.linalg.pinv(axes.T[subsets]))
-        best = [(xp.zeros((len(lines), count)), xp.full(len(lines), np.inf))] * groups
-        for trial, subset in enumerate(backend.asarray(subsets)):
-            scores = lines[:, subset] @ inverses[trial].T
+        inverses = backend.asarray(np.linalg.pinv(axes.T[subsets]).mT)
+        scores = lines.T[backend.asarray(subsets)].swapaxes(1, 2) @ inverses  # trials first
+        costs = self._surprise(scores)
+        step = max(1, backend.hardware().buffer_bytes // (2048 * lines.size))
+        for trials in (slice(first, first + step) for first in range(0, TRIALS, step)):
             # A fit to few cells misses the others by more than the noise.
-            squares = xp.square((lines - scores @ self.axes) / (2 * self._noise))
-            costs = xp.minimum(squares, self._price).sum(axis=1) + self._surprise(scores)
-            kept, least = best[trial % groups]
-            better = costs < least
-            best[trial % groups] = xp.where(better[:, None], scores, kept), xp.fmin(costs, least)
-        return [scores for scores, _ in best]
+            squares = xp.square((lines - scores[trials] @ self.axes) / (2 * self._noise))
+            costs[trials] += xp.minimum(squares, self._price) @ xp.ones(lines.shape[1])
+        costs, every = xp.fmin(costs, np.inf), xp.arange(len(lines))  # an overflow gives NaN
+        return [scores[g::groups][costs[g::groups].argmin(axis=0), every] for g in range(groups)]
 
     def telling(self) -> np.ndarray:
         """The cells that the axes reach. The others agree with any fit."""
@@ -73,7 +72,7 @@ class LineModel:
 
     def _surprise(self, scores: Array) -> Array:
         xp = self.backend.xp
-        squares = xp.square(scores / self._stds).sum(axis=1)
+        squares = xp.square(scores / self._stds) @ xp.ones(len(self.axes))
         return (FREEDOM + len(self.axes)) * xp.log1p(squares / FREEDOM)
 
     def _descend(self, lines: Array, scores: Array) -> tuple[Array, Array, Array]:

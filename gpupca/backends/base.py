@@ -50,7 +50,7 @@ class Hardware:
     eigh_latency: float  # ... + order * eigh_latency seconds
     step_latency: float  # the fixed seconds of one Krylov step
     step_reads: float = 2.0  # what such a step spends on memory, in reads of the data
-    partial_eigh: float = 1.0  # the time for a few eigenvectors, as a share of that for all
+    partial_eigh: float = 1.0  # the time for a few eigenvectors, as a ratio to that for all
     compiled_cells: int = 0  # the least input for which 16-bit and sparse kernels are on offer
     largest_eigh: int = 1 << 30  # the largest order that `eigh` can factorise
     keeps_data: bool = True  # whether data that fits is uploaded once, and not for each pass
@@ -327,6 +327,6 @@ class Backend(ABC):
     def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
         """Eigenvalues (host, descending) and eigenvectors (columns) of a symmetric float64
         matrix: all of them, or at least the `count` largest. A fraction asks for every value, and
-        for enough vectors to pass that share of the trace."""
+        for enough vectors to pass that proportion of the trace."""
         values, vectors = self.xp.linalg.eigh(matrix)
         return self.to_host(values)[::-1], vectors[:, ::-1]

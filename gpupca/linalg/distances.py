@@ -1,7 +1,7 @@
 """Each row's squared distance along some axes (T²) and from them (SPE), and its likelihood.
 
 The SPE is |x|² − |scores|², which takes one product but cancels where the axes fit a row well.
-So a quick pass bounds each row's error, and the rows in doubt are redone from their residual.
+So that pass bounds each row's error, and the rows in doubt are redone from their residual.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ RTOL = {FLOAT32: 1e-4, FLOAT64: 1e-9}
 # An arithmetic is tried if a typical row's error could be this many times larger and pass.
 TYPICAL_MARGIN = 1.7
 # On fewer cells, bounding the errors takes longer than the product that it saves.
-FEWEST_QUICK_CELLS = 1 << 15
+FEWEST_CELLS = 1 << 15
 RESIDUALS_COST = 5.0  # of a pass that forms them in float64, as in `float_costs`
 
 
@@ -32,18 +32,18 @@ def split_rows(backend: Backend, rows: Array, axes: Array) -> tuple[Array, Array
     return scores, backend.dots(rows, rows, 1)
 
 
-def t2_and_spe(backend: Backend, rows: Array, axes: Array, deviations: Array) -> Array:
+def t2_and_spe(backend: Backend, rows: Array, axes: Array, stds: Array) -> Array:
     """Both distances of centred rows, which are overwritten, without cancellation."""
     result = backend.xp.empty((len(rows), 2))
     scores, result[:, 1] = split_rows(backend, rows, axes)
-    scores /= deviations
+    scores /= stds
     result[:, 0] = backend.dots(scores, scores, 1)
     return result
 
 
 @dataclass(frozen=True)
 class _Limits:
-    """How large a row's sum of squares may be for its quick distances to be accurate enough."""
+    """How large a row's sum of squares may be for that difference to be accurate enough."""
 
     underflow: float  # a sum with as much rounding as underflow can cause
     per_t2: float
@@ -59,7 +59,7 @@ class _Limits:
 @dataclass(frozen=True)
 class Distances:
     axes: np.ndarray  # orthonormal columns
-    deviations: np.ndarray
+    stds: np.ndarray
     usual_spe: float | None  # None if the SPE is not wanted
     precision: np.dtype  # whose tolerances to keep
 
@@ -68,17 +68,17 @@ class Distances:
     ) -> bool:
         """Set `out` to `finish` of the n x 2 distances. Returns whether it is all finite."""
         usual_spe, n = self.usual_spe or 0.0, data.shape[0]
-        usual = TYPICAL_MARGIN * (float(self.deviations @ self.deviations) + usual_spe)
+        usual = TYPICAL_MARGIN * (float(self.stds @ self.stds) + usual_spe)
         costs = {"residuals": RESIDUALS_COST}
-        if n * data.shape[1] >= FEWEST_QUICK_CELLS:
+        if n * data.shape[1] >= FEWEST_CELLS:
             for name, cost in float_costs(self.precision).items():
-                if self._limits(np.dtype(name)).hold(np, usual, len(self.deviations), usual_spe):
+                if self._limits(np.dtype(name)).hold(np, usual, len(self.stds), usual_spe):
                     costs[name] = cost
 
         def attempt(arithmetic: str) -> bool | Doubt[bool]:
             if arithmetic == "residuals":
                 return self._exact_pass(backend, data, finish, out)
-            if self._quick_pass(backend, data, np.dtype(arithmetic), finish, out):
+            if self._difference_pass(backend, data, np.dtype(arithmetic), finish, out):
                 return True
             xp = np if isinstance(out, np.ndarray) else backend.xp
             rows = np.flatnonzero(~backend.to_host(xp.isfinite(out).reshape(n, -1).all(axis=1)))
@@ -101,11 +101,11 @@ class Distances:
         error = (16 + 0.4 * d) * float(info.eps) + 2 * float(np.finfo(self.axes.dtype).eps)
         room = RTOL[self.precision] / error
         # An error of e in the scores moves T² by up to 2·e·T over the smallest standard deviation.
-        reach = room * float(self.deviations.min(initial=np.inf))
+        reach = room * float(self.stds.min(initial=np.inf))
         per_spe = None if self.usual_spe is None else room
         return _Limits(d * float(info.tiny) / error, reach * reach, per_spe)
 
-    def _quick_pass(
+    def _difference_pass(
         self,
         backend: Backend,
         data: Centred,
@@ -117,10 +117,10 @@ class Distances:
         xp, limits = backend.xp, self._limits(dtype)
         axes = backend.asarray(np.ascontiguousarray(self.axes, dtype))
         with np.errstate(over="ignore"):
-            weights = np.array([self.deviations**-2.0, -np.ones_like(self.deviations)], dtype)
+            weights = np.array([self.stds**-2.0, -np.ones_like(self.stds)], dtype)
         on_backend = backend.asarray(weights)
 
-        def quick(block: Array, _: slice) -> Array:
+        def by_difference(block: Array, _: slice) -> Array:
             squares = backend.dots(block, block, 1)
             scores = backend.scores(block, axes).astype(dtype, copy=False)
             scores *= scores
@@ -129,15 +129,15 @@ class Distances:
             sure = limits.hold(xp, squares, pairs[0], pairs[1])
             return xp.where(sure, finish(pairs.T.astype(FLOAT64, copy=False)).T, np.nan).T
 
-        return backend.map(data, quick, dtype, out)
+        return backend.map(data, by_difference, dtype, out)
 
     def _exact_pass(
         self, backend: Backend, data: Centred, finish: Callable[[Array], Array], out: Any
     ) -> bool:
-        axes, deviations = backend.asarray(self.axes, FLOAT64), backend.asarray(self.deviations)
+        axes, stds = backend.asarray(self.axes, FLOAT64), backend.asarray(self.stds)
 
         def exact(block: Array, _: slice) -> Array:
-            return finish(t2_and_spe(backend, block, axes, deviations))
+            return finish(t2_and_spe(backend, block, axes, stds))
 
         return backend.map(data, exact, FLOAT64, out)
 

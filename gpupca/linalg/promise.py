@@ -7,7 +7,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
 from gpupca.sources.base import working_dtype
 
-# An error estimate may use this share of a tolerance; the rest covers the estimate's own error.
+# An error estimate may use this part of a tolerance; the rest covers the estimate's own error.
 MARGIN = 0.5
 SIGN_TIE = 1e-3
 
@@ -30,7 +30,7 @@ class Promise:
         values = np.maximum(values, 0)
         allowed = 2 * self.deviation_rtol * values + self.null_ratio**2 * top
         if self.dtype == FLOAT64:
-            # This row's tolerance is on σ, so squaring it leaves a cross term.
+            # The float64 tolerance is on σ, so squaring it leaves a cross term.
             return allowed + 2 * self.null_ratio * np.sqrt(values) * np.sqrt(top)
         # Whitening needs three digits of every variance that may not be null.
         may_be_live = values > 0.5 * self.null_ratio**2 * top

@@ -18,7 +18,7 @@ class Decomposition:
     column_variances: np.ndarray  # in the input's units
     scale: np.ndarray | None
     weight: float
-    dtype: np.dtype  # the working type, which decides the row of the promise
+    dtype: np.dtype  # the working type, which decides the tolerances
     rows: int | None = None  # where weights make it differ from `weight`
     tail_variance: float | None = None  # of the directions left out, where known directly
 

@@ -118,13 +118,13 @@ class Job(Record):
         if live:
             span = values[live - 1] / values[0]
             # With many axes, orthonormalising them would cost more than float32 saves.
-            quick = self.suits_float32(columns) and span > 1e-4 and not (exact and 4 * live > n)
+            reduced = self.suits_float32(columns) and span > 1e-4 and not (exact and 4 * live > n)
             left = left[:, :live] / backend.asarray(np.sqrt(values[:live]))
-            left = backend.xp.ascontiguousarray(left, dtype=FLOAT32 if quick else FLOAT64)
+            left = backend.xp.ascontiguousarray(left, dtype=FLOAT32 if reduced else FLOAT64)
             backend.project(columns.data.T, left, axes[:, :live], implicit=implicit)
             self.passes += 1
             clean = span >= CLEAN_SPAN[self.promise.dtype]
-            if quick or implicit or not exact or not clean:
+            if reduced or implicit or not exact or not clean:
                 harmless = float(self.promise.residual(np.array(span), 1.0)) / 10
                 within = min(harmless, SKEW[self.promise.dtype]) if clean else 0.0
                 axes[:, :live] = orthonormalise(backend, axes[:, :live], within=within)

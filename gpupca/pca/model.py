@@ -40,7 +40,7 @@ class LinearModel:
             live, noise_is_live = found.live(), False
             smallest = float(found.variances[live].min(initial=top))
             if noise:
-                # The directions left out hold each column in the share that the components do not.
+                # The directions left out hold the part of each column that the components do not.
                 kept = np.einsum("kj,kj->j", found.components, found.components)
                 typical = np.maximum(1 - kept, 0) @ squares / (d - count)
                 noise_is_live = bool(np.sqrt(noise) > null_deviation(top, typical, found.dtype))

@@ -85,9 +85,9 @@ def condense(
     costs = _costs(backend, data, dtype, ledger)
     done = settle(costs, attempt, record)
     assert done is not None  # what float64 leaves in doubt is factorised
-    failed = (
-        min(costs, key=costs.__getitem__) == "int16" and done.ledger.dithered == ledger.dithered
-    )
+    first = min(costs, key=costs.__getitem__)
+    failed = first == "int16" and done.ledger.dithered == ledger.dithered
+    # A stream that has borne dither before needs only a little more weight to bear it again.
     pause = done.ledger.rows / (8 if ledger.dithered else 2) if failed else ledger.pause - n
     ledger = replace(done.ledger, pause=pause, arithmetics=tuple(record.arithmetics))
     return replace(done, ledger=ledger)
@@ -115,6 +115,8 @@ def _mended_factor(backend: Backend, data: Centred, scatter: Scatter) -> np.ndar
     """
     live = np.flatnonzero(scatter.squares > 0)
     norms, d = np.sqrt(scatter.squares[live]), len(scatter.squares)
+    if not len(live):
+        return np.zeros((1, d))
     matrix = backend.to_host(scatter.matrix)[np.ix_(live, live)] / norms / norms[:, None]
     blur = (scatter.rounding.bias[live] / scatter.squares[live]).max() + HELD
     host = CpuBackend()

@@ -71,15 +71,15 @@ class Moments:
         if not light.weight:
             return replace(heavy, count=heavy.count + light.count)
         weight = heavy.weight + light.weight
-        share = light.weight / weight
+        ratio = light.weight / weight
         with np.errstate(over="ignore", invalid="ignore"):
             gap = (light.origin - heavy.origin) + (light.offset - heavy.offset)
-            between = np.sqrt(heavy.weight * share) * gap[None]
+            between = np.sqrt(heavy.weight * ratio) * gap[None]
         _refuse_overflow(between)
         return Moments(
             self.count + other.count,
             weight,
-            *_two_sum(heavy.origin, heavy.offset + share * gap),
+            *_two_sum(heavy.origin, heavy.offset + ratio * gap),
             self.precision if self.precision == other.precision else FLOAT32.name,
             _plus(self.matrix, other.matrix),
             self.rows + other.rows + ((between,) if between.any() else ()),

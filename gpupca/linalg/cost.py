@@ -74,7 +74,7 @@ def normal_product(
 def matrix_product(hardware: Hardware, order: int, held_bytes: int | None = None) -> Product:
     """A float64 matrix that lies on the backend, whole or in `held_bytes`."""
     held = 8 * order**2 if held_bytes is None else held_bytes
-    return Product(held / hardware.read_rate, order**2 / hardware.rates["float64"])
+    return Product(held / hardware.read_rate, order**2 / hardware.rates["float64"], narrowest=12)
 
 
 def krylov_bytes(order: int, count: int, block: int) -> int:

@@ -1,10 +1,8 @@
 """One pass over the chunks of a source, shared out among threads."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,6 @@ BUDGET_BYTES = 64 << 20
 # A thread's share of a chunk, in multiply-adds: tens of milliseconds, so that Ctrl-C lands soon.
 TURN_WORK = 1 << 32
 CELL_WORK = 64  # reading a cell takes about as long as this many multiply-adds
-ROW_VALUES = 4  # starting a sparse row takes about as long as this many stored values
 
 
 @dataclass(frozen=True)
@@ -55,24 +52,6 @@ class Walk:
         """work(thread, chunk, the chunk's first row, the thread's rows in it), in row order."""
         for start, chunk in self.chunks(turn_rows * threads):
             yield from _split_chunk(work, chunk, start, threads, unit)
-
-    def split_stored(
-        self, work: Callable[[int, Chunk, int, slice], Any], threads: int, chunk_rows: int
-    ) -> Iterator[Any]:
-        """`split` by the count of stored values, which in text a few rows hold most of."""
-        for start, chunk in self.chunks(chunk_rows):
-            yield from _split_stored(work, chunk, start, threads)
-
-
-def _split_stored(work: Callable[..., Any], chunk: Chunk, start: int, threads: int) -> list[Any]:
-    rows, starts = range(chunk.shape[0]), chunk.indptr
-
-    def cost(row: int) -> int:
-        return int(starts[row] - starts[0]) + ROW_VALUES * row
-
-    firsts = (bisect_left(rows, cost(len(rows)) * i / threads, key=cost) for i in range(threads))
-    parts = [slice(*ends) for ends in pairwise(sorted({*firsts, len(rows)}))]
-    return on_threads(lambda thread: work(thread, chunk, start, parts[thread]), len(parts))
 
 
 def _split_chunk(

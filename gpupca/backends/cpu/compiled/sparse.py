@@ -86,7 +86,7 @@ def column_sums(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
         else:
             csr.measure(rows, origin, offset, totals[thread])
 
-    list(walk.split_stored(work, threads, CHUNK_ROWS))
+    list(walk.split(work, threads, CHUNK_ROWS // threads))
     count, weight, sums, squares = reduce(iadd, totals).T
     rows, whole = (n, n) if weights is None else (np.count_nonzero(weights), weights @ weights)
     zeros = np.where(count == rows, 0, np.maximum(whole - weight, 0))
@@ -151,7 +151,7 @@ def project(walk: Walk, vectors: np.ndarray, out: Any) -> bool:
             for part in cut(mine, max(1, RESULT_CELLS // count))
         )
 
-    return all(list(walk.split_stored(work, walk.threads, CHUNK_ROWS)))
+    return all(list(walk.split(work, walk.threads, CHUNK_ROWS // walk.threads)))
 
 
 def transposed_product(walk: Walk, vectors: np.ndarray, out: Any) -> bool:
@@ -191,6 +191,6 @@ def _summed(walk: Walk, operator: _Operator, add: Callable[..., None], out: Any)
         parts = cut(share(d, thread, walk.threads), max(1, RESULT_CELLS // count))
         return all(fill(out, part, dtype, partial(write, part.start)) for part in parts)
 
-    list(walk.split_stored(work, threads, CHUNK_ROWS))
+    list(walk.split(work, threads, CHUNK_ROWS // threads))
     along = totals[:, -1].sum(axis=0)
     return all(on_threads(finish, walk.threads))

@@ -232,7 +232,7 @@ def float64_work(data: Data, selection: float | None) -> Outcome:
 
 
 def works() -> dict[str, Callable[[], Outcome]]:
-    tall, wide = (6144, 4096), (4096, 6144)
+    tall, wide = (9216, 4608), (4608, 9216)
     return {
         "fit, 128 columns": lambda: bytes_moved(
             gpupca.PCA(16).fit, generate(Data(100_000, 128)), 2.3

@@ -64,6 +64,14 @@ def test_a_krylov_step_on_equal_cells(emulated, monkeypatch, level, mean):
     assert_near(got, B.T @ (B @ vector), 4e-5)
 
 
+def test_a_krylov_step_whose_terms_are_all_lost_beside_an_outlier(emulated, monkeypatch):
+    monkeypatch.setattr(products, "in_sequence", True)
+    X, vector = np.sign(normal(5000, 2)), np.float32([[1], [0]])
+    X[0, 0] = 4096
+    got = emulated.normal_product(Centred(as_source(X)), emulated.asarray(vector)).get()
+    assert got[0, 0] == pytest.approx(4096**2 + 4999, rel=1e-4)
+
+
 @pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
 def test_tf32_is_held_off_and_put_back(emulated, monkeypatch, solver):
     monkeypatch.setenv("CUPY_TF32", "1")

@@ -47,7 +47,7 @@ from gpupca.sources.centred import Centred
 
 # What a block function may take for each row of a sparse block: products with a few hundred axes.
 IMPLICIT_ROW_BYTES = 4096
-# A float32 sum over this many rows still has five digits.
+# Bounds the float32 sums that a block function makes without `matmul`.
 FLOAT32_SUM_ROWS = 1 << 17
 # Up to this order LAPACK finishes before cuSOLVER has got through its launches.
 HOST_EIGH_ORDER = 64
@@ -59,7 +59,7 @@ DLPACK_HOST = 1
 
 
 class CudaBackend(Backend):
-    """Work goes to the caller's current CuPy stream on `device`, or on the current device."""
+    """Work goes to the current CuPy stream of device `number`, or of the current device."""
 
     name = "cuda"
 

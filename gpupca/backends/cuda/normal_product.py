@@ -21,9 +21,9 @@ from gpupca.backends.cuda.passes import run_pass
 from gpupca.backends.cuda.scatter import ALIGNMENT
 from gpupca.sources.centred import Centred
 
-# Each part of a sum costs a trip to memory. Equal terms leave float32 parts of this length with
-# four and a half digits, and others with six.
-STEP_DEPTHS = {FLOAT32: 2048, FLOAT64: 8192}
+# Each part of a sum costs a trip to memory. A float32 part of this length is within 1e-4 even if
+# every term is lost beside one outlier, and usually has six digits.
+STEP_DEPTHS = {FLOAT32: 1536, FLOAT64: 8192}
 HALF_STEP_DEPTH = 8192
 # Raw products lose digits by the mean's length over the rows' typical distance from it.
 FARTHEST_MEAN, NEGLIGIBLE_MEAN = 4.0, 0.1

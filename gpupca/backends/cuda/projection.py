@@ -24,7 +24,7 @@ LEAST_CELLS = 1 << 22
 # With more axes the product takes so much longer than centring that there is little to gain.
 MOST_AXES = 256
 # The mean may be this many times as long as a row's distance from it. Equal terms leave a float32
-# sum 3e-6 of the raw row's length off, and a float64 one 3e-14.
+# sum 3e-6 of the raw row's length off, and a float64 one 4e-14.
 REACH = {FLOAT32: 2.4, FLOAT64: 16.0}
 DEPTHS = {FLOAT32: SCORE_DEPTH, FLOAT64: 1024}
 

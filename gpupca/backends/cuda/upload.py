@@ -1,4 +1,4 @@
-"""Host chunks to the device: in their own narrow type, through pinned memory, on several threads.
+"""Host chunks to the device: in their own type, through pinned memory, on several threads.
 
 One thread cannot fill the bus, because it must first copy each byte into pinned memory.
 """

@@ -33,7 +33,8 @@ LAYOUTS = {
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("dtype", [*"?bBhHiIqQefd", ml_dtypes.bfloat16])
 def test_every_type_is_read_exactly(cuda, dtype):
-    X = np.random.default_rng(0).integers(-100, 100, (700, 13)).astype(dtype)
+    lowest = 0 if dtype == "Q" else -100  # which would wrap round to beyond float64's digits
+    X = np.random.default_rng(0).integers(lowest, 100, (700, 13)).astype(dtype)
     data, B = centred_pair(X, plain=True)
     np.testing.assert_array_equal(blocks_of(cuda, data), B)
 

@@ -2,7 +2,9 @@ import os
 import shutil
 import sys
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -45,6 +47,22 @@ def _emulator_needs_linux(monkeypatch):
     if sys.platform != "linux" or not COMPILER:
         reason = "the CUDA emulator needs Linux and a C++ compiler"
         monkeypatch.setattr("tests.emulation.install", lambda *_: pytest.skip(reason))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="run at most this many cases of each test")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """A seeded sample of each test's cases. scikit-learn's checks and the docs all stay."""
+    if most := config.getoption("cases"):
+        chosen = []
+        for name, group in groupby(items, lambda item: item.nodeid.partition("[")[0]):
+            cases = list(group)
+            whole = len(cases) <= most or "estimator_checks" in name or "test_doc" in name
+            chosen += cases if whole else Random(name).sample(cases, most)
+        items[:] = chosen
 
 
 def pytest_runtest_setup(item):

@@ -29,5 +29,5 @@ def test_no_tiny_products_or_narrow_reductions(model, method, rows):
         on_device = cupy.asarray(X)
         getattr(model.fit(on_device, X[:, 0]), method)(on_device)
     assert counts.launches > 10
-    assert not [site for site in counts.sites.get("tiny_products", ()) if "linalg" not in site]
+    assert not counts.sites.get("tiny_products")
     assert not counts.sites.get("narrow_reductions")

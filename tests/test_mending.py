@@ -8,6 +8,7 @@ from gpupca import PCA
 from gpupca.backends.cpu import machine
 from gpupca.backends.cpu.compiled import panel
 from gpupca.sources import as_source
+from tests.optional import da
 from tests.reference import assert_promise, assert_scores, cloud, standardised
 
 needs_kernels = pytest.mark.skipif(not machine.IS_X86, reason="other processors use BLAS")
@@ -197,3 +198,14 @@ def test_slopes_from_an_unusual_sample_cost_only_time():
     model = PCA(backend="cpu").fit(X)
     assert_promise(model, X)
     assert model.plan_.arithmetic.startswith("conditioned int16, then")
+
+
+@needs_kernels
+@pytest.mark.parametrize("name", ["two small variances", "a null direction"])
+def test_dask_workers_mend_too(monkeypatch, name):
+    monkeypatch.setattr("gpupca.sources.dask.BAND_BYTES", (0, 0))
+    X = np.tile(INPUTS[name]().astype(np.float32), (3, 1))
+    model = PCA(backend="cpu").fit(da.from_array(X, (len(X) // 2, D)))
+    assert_promise(model, X)
+    assert model.plan_.arithmetic.startswith("int16, then")
+    assert "to mend" in model.plan_.arithmetic

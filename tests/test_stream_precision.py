@@ -1,11 +1,14 @@
 """What a stream rounds, and that its smallest directions survive."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from benchmarks.stress import reduced_on_small_inputs
 from gpupca import IncrementalPCA, load, save
-from gpupca.backends.cpu import machine
+from gpupca.backends.cpu import CpuBackend, machine
+from gpupca.pca.streaming import stream
 from tests.reference import assert_promise, cloud
 
 needs_dither = pytest.mark.skipif(not machine.IS_X86, reason="other processors use BLAS")
@@ -54,3 +57,11 @@ def test_short_batches_are_dithered_once_the_total_can_bear_it(repeated, tmp_pat
 def test_a_steep_float64_stream_says_that_it_was_factorised():
     X = cloud(2000, np.logspace(0, -8, 10))
     assert IncrementalPCA(backend="cpu").fit(X).plan_.arithmetic == "float64, then QR"
+
+
+def test_a_stream_that_could_not_be_solved_is_refused_at_once(monkeypatch):
+    usual = CpuBackend().hardware()
+    monkeypatch.setattr(CpuBackend, "hardware", lambda _: replace(usual, largest_eigh=50))
+    monkeypatch.setattr(stream, "SURELY_SOLVABLE", 0)
+    with pytest.raises(MemoryError, match="order 60"):
+        IncrementalPCA(backend="cpu").partial_fit(cloud(100, np.ones(60)))

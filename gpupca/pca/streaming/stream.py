@@ -13,6 +13,7 @@ from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import UNCHECKED_BYTES, require_memory
 from gpupca.backends.work import Work
 from gpupca.linalg.centring import without_weightless_gaps
+from gpupca.linalg.cost import require_eigh
 from gpupca.linalg.plan import Plan
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.selection import Selection
@@ -29,6 +30,7 @@ Result = TypeVar("Result")
 
 # Solving the moments takes about as long as this many products of their matrix with itself.
 SOLVING_PRODUCTS = 5
+SURELY_SOLVABLE = 4096  # columns, on any backend
 
 
 @stored("StreamSettings")
@@ -64,6 +66,10 @@ def add_batch(
         rows = without_weightless_gaps(backend, source, weights)
         if rank is None:
             _check_room(backend, earlier, n)
+            if d > SURELY_SOLVABLE and not isinstance(settings.n_components, int):
+                # Now, while "auto" can still keep the stream on the CPU.
+                order, remedy = min(earlier.count + n, d), "Give n_components a count."
+                require_eigh(backend.hardware(), order, "This stream", remedy)
             return earlier.absorb(backend, rows, center=settings.center, weights=weights)
         _check_room(backend, earlier, min(n, GROWTH * rank))
         return _sketched(backend, settings, rank, earlier, rows, weights)

@@ -148,6 +148,18 @@ def test_only_members_in_doubt_are_refined(batched):
     assert batched(1).fit(X).plan_.reason.startswith("0 of 30 members")
 
 
+@pytest.mark.parametrize("count", [3, 4])
+def test_flat_members_are_settled_without_an_svd(batched, count, monkeypatch):
+    monkeypatch.setattr(np.linalg, "svd", None)
+    monkeypatch.setattr("gpupca.backends.batched.cuda.CudaBatches.singular_pairs", None)
+    X = np.stack([cloud(30, [1, 1, 1e-4, 1e-5], seed=seed) + 3 for seed in range(9)])
+    model = batched(count).fit(X)
+    monkeypatch.undo()
+    assert model.plan_.reason.startswith("9 of 9")
+    for index, rows in enumerate(X):
+        assert_promise(member(model, index), rows)
+
+
 def test_a_member_does_not_depend_on_the_others(batched):
     X = hard(40, 7)
     whole, part = batched().fit(X), batched().fit(X[:4:-1])
@@ -261,7 +273,7 @@ def test_launches_do_not_grow_with_the_members(shape):
         (lambda X: X * [[[1]], [[1]], [[np.nan]]], "NaN in member 2"),
         (lambda X: X * [[[1]], [[1e200]], [[1]]], "member 1 are too large"),
         (lambda X: X * [[[1]], [[1e-200]], [[1]]], "member 1 are too small"),
-        (lambda X: X.astype(int) + np.array([0, 0, 2**60])[:, None, None], "Member 2 .*origin"),
+        (lambda X: X.astype(int) + np.array([0, 0, 2**60])[:, None, None], "member 2, .*origin"),
         (lambda X: X[0], "Use PCA for one matrix"),
         (lambda X: X[None], "reshape"),
         (lambda X: X[:0], "at least one member"),

@@ -6,10 +6,9 @@ import numpy as np
 
 from gpupca.sources import as_source
 from gpupca.sources.base import Source, working_dtype
+from gpupca.sources.checks import LARGEST_EXACT, large_integer_error
 from gpupca.sources.tensors import numpy_view
 from gpupca.sources.weights import LARGEST_WEIGHT, on_host
-
-LARGEST_EXACT = 2**53
 
 
 class Stack:
@@ -46,10 +45,7 @@ class Stack:
             member = members.start + int(abs(converted).argmax()) // (
                 values.shape[1] * self.shape[2]
             )
-            raise ValueError(
-                f"Member {member} of X has integers beyond 2**53, which float64 cannot tell apart. "
-                "Subtract an origin first, for example X - X[:, :1]."
-            )
+            raise large_integer_error(f"member {member}")
         return converted
 
     def member(self, index: int) -> Source:

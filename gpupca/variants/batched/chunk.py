@@ -1,4 +1,4 @@
-"""The PCAs of a chunk of members: the scatter's eigenpairs, and an SVD where those are in doubt."""
+"""The PCAs of a chunk of members: the eigenpairs of their scatters, refined where in doubt."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT64, Array
 from gpupca.backends.batched.arrays import Batches
 from gpupca.linalg.centring import LARGEST_VARIANCE, SMALLEST_VARIANCE
-from gpupca.linalg.promise import SIGN_TIE, Promise
+from gpupca.linalg.promise import MARGIN, SIGN_TIE, Promise
 
 EPS = float(np.finfo(FLOAT64).eps)
 # Above this ratio to the largest variance, a component of wide data is orthogonal as it comes.
@@ -65,6 +65,16 @@ class Chunk:
         ranks = np.asarray(n if self.weights is None else np.count_nonzero(self.weights, axis=1))
         spanned = np.arange(count) < (ranks - self.center)[..., None]
         doubtful = self._doubtful(squares, np.broadcast_to(spanned, squares.shape))
+        refined = len(doubtful)
+        if refined and n >= d:
+            places = backend.asarray(doubtful)
+            axes = vectors[places]
+            if count < d:
+                _, axes = batches.eigenpairs(scatter[places], d, SIGN_TIE)
+            if factors is not None:
+                axes = axes * gains[places]
+            squares[doubtful], sure = self._measured(doubtful, mean[places], axes, count)
+            doubtful = doubtful[~sure]
         if len(doubtful):
             places = backend.asarray(doubtful)
             tall = self._rows(doubtful, factors) if n >= d else rows[places].swapaxes(1, 2)
@@ -76,7 +86,7 @@ class Chunk:
         if n < d:
             vectors = self._right_vectors(rows, vectors, squares)
         components, mean = backend.to_host(vectors), backend.to_host(mean)
-        return Members(components, squares, mean, column_squares, len(doubtful))
+        return Members(components, squares, mean, column_squares, refined)
 
     def _weights(self, members: np.ndarray | slice = slice(None)) -> Array | None:
         return None if self.weights is None else self.batches.backend.asarray(self.weights[members])
@@ -101,6 +111,33 @@ class Chunk:
         ratios = squares / np.maximum(squares[:, :1], SMALLEST_VARIANCE)
         kept = (promise.variance_error(ratios, 1.0) >= error) | ~spanned[suspects]
         return suspects[~kept.all(axis=1)]
+
+    def _measured(
+        self, members: np.ndarray, mean: Array, axes: Array, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The squares of these members' scores, and whether those are surely their eigenvalues.
+
+        A small score's square keeps its own digits. What the axes still have in common moves it
+        only in the second order, unless its neighbours are too close.
+        """
+        batches, backend = self.batches, self.batches.backend
+        values = self.values[backend.asarray(members)]
+        scores = batches.xp.empty(values.shape)
+        batches.multiply(values, mean[:, None], axes.swapaxes(1, 2), None, scores)
+        scatter = batches.moments(scores, self._weights(members), self.center)[1]
+        # With the members last, each of NumPy's inner loops runs over all of them.
+        scatter = np.ascontiguousarray(backend.to_host(scatter).transpose(1, 2, 0))
+        squares = scatter.diagonal().T.copy()
+        top = np.maximum(squares[0], SMALLEST_VARIANCE)
+        links, ratios = np.abs(scatter[:count]) / top, squares / top
+        links[range(count), range(count)] = 0
+        gaps = np.abs(ratios[:count, None] - ratios)
+        errors = (links * links / (np.maximum(gaps, links) + 1e-300)).sum(axis=1)
+        ordered = np.maximum.accumulate(ratios[::-1])[::-1][:count]
+        errors += ordered - ratios[:count]
+        # Halved, as the tolerance on σ allows less below a tiny variance than above it.
+        allowed = MARGIN / 2 * Promise.of(self.values.dtype).variance_error(ordered, 1.0)
+        return (ordered * top).T, (errors <= allowed).all(axis=0)
 
     def _right_vectors(self, rows: Array, left: Array, squares: np.ndarray) -> Array:
         """The components of wide members, from the eigenvectors of their Gram matrices."""

@@ -24,6 +24,10 @@ if find_spec("hypothesis"):
     )
     settings.load_profile("seeded")
 
+ROOT = Path(__file__).parents[1]
+# Child processes then find the checkout from any folder, installed or not.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
 COMPILER = shutil.which(os.environ.get("CXX", "c++"))
 HAS_GPU = cuda_works(os.getpid())
 
@@ -75,16 +79,15 @@ def pytest_runtest_setup(item):
 def pytest_runtest_call(item):
     """A test, page or example that imports a package which is not installed is skipped.
 
-    If gpupca itself asked for the package, outside the plots, that is a fault.
+    If gpupca itself asked for the package, other than to plot or export, that is a fault.
     """
     try:
         return (yield)
     except ImportError as error:
         missing = error if error.name else error.__cause__
         package = (getattr(missing, "name", None) or "gpupca").partition(".")[0]
-        asker = pytest.ExceptionInfo.from_exception(error).traceback[-1].path
-        source = Path(find_spec("gpupca").origin).parent
-        ours = Path(asker).is_relative_to(source) and Path(asker).parent != source / "plot"
+        asker = Path(pytest.ExceptionInfo.from_exception(error).traceback[-1].path)
+        ours = asker.is_relative_to(ROOT / "gpupca") and not {"plot", "export.py"} & {*asker.parts}
         if ours or find_spec(package):
             raise
         pytest.skip(f"needs {package}")

@@ -19,8 +19,8 @@ def precompile() -> None:
     """Compile the CPU kernels now, so that no later fit waits for them.
 
     This fills the kernel cache for float32 and float64 data, dense and sparse, in every layout.
-    It takes about a minute the first time, and is meant for a Dockerfile. Without it, each kernel
-    compiles when it is first needed.
+    It takes about a minute the first time, in up to four processes, and is meant for a Dockerfile.
+    Without it, each kernel compiles when it is first needed.
 
     The cache is the folder ``$GPUPCA_CACHE_DIR``, or else ``gpupca`` in ``$XDG_CACHE_HOME`` or
     ``~/.cache``. It serves processors of the kind that filled it.

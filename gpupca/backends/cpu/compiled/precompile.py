@@ -1,15 +1,19 @@
 """Every kernel that float data can need, run once on a matrix too small to take any time."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from tempfile import TemporaryFile
+from typing import Any
 
 import numpy as np
 import scipy.sparse
+from joblib import Parallel, delayed
 
 from gpupca.backends.base import FLOAT32, FLOAT64
 from gpupca.backends.batched.cpu import CpuBatches
 from gpupca.backends.cpu import CpuBackend, block_passes, machine
+from gpupca.backends.cpu.blas_threads import allowed_threads
 from gpupca.backends.cpu.compiled import narrow, panel, sparse
 from gpupca.backends.cpu.compiled import product as fused
 from gpupca.backends.cpu.compiled.packing import Layout
@@ -19,6 +23,7 @@ from gpupca.sources import as_source
 from gpupca.sources.centred import Centred
 
 FLOATS: tuple[np.dtype, ...] = FLOAT32, FLOAT64
+MOST_WORKERS = 4  # each takes about 400 MB, and four jobs are much longer than the rest
 
 
 def cache_folder() -> str:
@@ -31,14 +36,22 @@ def cache_folder() -> str:
 def compile_all() -> None:
     cache.folder().mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=cache.folder()).close()  # a fit would pass over a folder that is read-only
+    jobs = []
     for dtype in FLOATS:
         values = np.ones((4, 4), dtype)
-        for data in map(Centred, map(as_source, (values, values.T))):
-            for view in (data, data.T):
-                _dense(Walk(view, 1, compiled=True, shares_blas=False))
-        data = Centred(as_source(scipy.sparse.csr_array(values)))
-        _sparse(Walk(data, 1, compiled=True, shares_blas=False))
-        _batched(np.ones((4, 4, 4), dtype))
+        jobs += [partial(_dense, *case) for case in product((values, values.T), (False, True))]
+        jobs += [partial(_sparse, values), partial(_batched, np.ones((4, 4, 4), dtype))]
+    # numba holds Python's lock, so only processes can share the work.
+    workers = min(allowed_threads(), MOST_WORKERS)
+    Parallel(workers, backend="loky", batch_size=1)(delayed(job)() for job in jobs)
+    # joblib may have reused workers that were started with another cache.
+    for job in jobs:
+        job()
+
+
+def _walk(matrix: Any, transposed: bool = False) -> Walk:
+    data = Centred(as_source(matrix), transposed=transposed)
+    return Walk(data, 1, compiled=True, shares_blas=False)
 
 
 def _batched(values: np.ndarray) -> None:
@@ -49,8 +62,8 @@ def _batched(values: np.ndarray) -> None:
         batches.multiply(values, None, scatters, None, np.empty(values.shape, dtype))
 
 
-def _dense(walk: Walk) -> None:
-    upright, raw = not walk.data.transposed, walk.data.source.dtype
+def _dense(values: np.ndarray, transposed: bool) -> None:
+    walk, upright, raw = _walk(values, transposed), not transposed, values.dtype
     if upright:
         panel.column_sums(walk)
         narrow.scatter(walk)
@@ -70,7 +83,8 @@ def _dense(walk: Walk) -> None:
             panel.scatter(walk, "int16", 0, (np.arange(4), vectors))
 
 
-def _sparse(walk: Walk) -> None:
+def _sparse(values: np.ndarray) -> None:
+    walk = _walk(scipy.sparse.csr_array(values))
     sparse.scatter(walk)
     sparse.column_sums(walk)
     sparse.column_sums(replace(walk, data=walk.data.T))

@@ -17,13 +17,13 @@ def measure(request, backend, monkeypatch):
         monkeypatch.setattr(quantiles, "SORTED_ROWS", 0)
         monkeypatch.setattr(quantiles, "PANEL_COLUMNS", 4)
 
-    def run(X, weights=None, levels=LEVELS):
+    def measured(X, weights=None, levels=LEVELS):
         source = as_source(X)
         chosen = run(backend, source, Work(), lambda chosen: chosen)
         with chosen.activate():
             return quantiles.column_quantiles(chosen, source, levels, weights)
 
-    return run
+    return measured
 
 
 def mixed(n):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 # The most terms that one sum of a scatter may hold, by the bytes of its type.
-CHAINS = {4: 256, 8: 1024}
+CHAINS = {4: 256, 8: 512}
 # Float64 adds up the chains, and takes one more step for about this many rows.
 ROWS_A_STEP = 1 << 14
 

@@ -101,6 +101,9 @@ class _Trial:
             return None
         complete = self.found.vectors.shape[1] == order
         if final:
+            # Those left out were judged by the worst that they could be, and may hold one by one.
+            if complete and not doubtful(job.backend, self.scatter, self.found, job.promise, 0, 0):
+                return self._finish(self.found)
             return Doubt(self._refined if complete else self._completed)
         # One spare, since mending may move the count that a fraction asks for.
         count = pairs.vectors.shape[1] + isinstance(job.selection, float)

@@ -1,7 +1,7 @@
 """Runs a stream: each batch goes into the moments on the backend that suits it."""
 
+import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -165,14 +165,9 @@ def _run(
     work = Work(once=multiply_adds, passes=0)
     if not isinstance(moments.matrix, np.ndarray | None):
         return choice.run("cuda", DenseSource(moments.matrix), work, task)
-    source = DenseSource(moments.origin[None])
-    if setting == "cuda":
-        from gpupca.backends.cuda import CudaUnavailableError
-
-        # A stream that was saved on a GPU can be read where there is none.
-        with suppress(CudaUnavailableError):
-            return choice.run(setting, source, work, task)
-    return choice.run("auto" if setting == "cuda" else setting, source, work, task)
+    if setting == "cuda" and not choice.cuda_works(os.getpid()):
+        setting = "cpu"  # a stream that was saved on a GPU can be read where there is none
+    return choice.run(setting, DenseSource(moments.origin[None]), work, task)
 
 
 def _check_room(backend: Backend, moments: Moments, more_rows: int) -> None:

@@ -143,3 +143,12 @@ def test_other_libraries_give_numpy(cupy):
     scores = model.fit_transform(Foreign(cupy.asarray(X)))
     assert_promise(model, X)
     assert_scores(model, X, scores)
+
+
+def test_integers_that_float64_would_round_are_refused(cupy, cuda_tensor):
+    X = counts(60, 12).astype(np.int64)
+    X[5, 2] = 2**53 + 1
+    tensor = needs_torch().tensor(X)
+    for given in (cupy.asarray(X), cuda_tensor(tensor), cuda_tensor(tensor.to_sparse_csr())):
+        with pytest.raises(ValueError, match="Subtract an origin"):
+            PCA(2).fit(given)

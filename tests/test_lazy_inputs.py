@@ -193,6 +193,14 @@ def test_the_pruner_takes_columns_of_lazy_data(name, tmp_path):
     np.testing.assert_array_equal(sparse.csr_array(kept).toarray(), pruner.transform(X))
 
 
+def test_gradients_reach_each_shard():
+    torch, X = pytest.importorskip("torch"), counts(60, 12)
+    model, shards = PCA(2).fit(X), [torch.tensor(x, requires_grad=True) for x in np.split(X, 2)]
+    model.transform(shards)[:, 0].sum().backward()
+    for shard in shards:
+        np.testing.assert_allclose(shard.grad, np.tile(model.components_[0], (30, 1)), atol=1e-12)
+
+
 def test_a_plink_file(backend, tmp_path):
     calls = np.random.default_rng(0).binomial(2, 0.3, (41, 700)).astype("f4")
     bed_reader.to_bed(tmp_path / "whole.bed", calls)

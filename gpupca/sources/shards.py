@@ -1,7 +1,9 @@
 """A list of matrices with the same columns, as the one matrix that stacking them would give."""
 
 import os
+import sys
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,6 +85,16 @@ class Shards(Source):
     @property
     def may_wait(self) -> bool:
         return any(part.may_wait for part in self.parts)
+
+    @cached_property
+    def tracked(self) -> Any:
+        """Joined only when a result asks for its gradient."""
+        tensors = [part.tracked for part in self.parts]
+        if all(tensor is None for tensor in tensors):
+            return None
+        if any(tensor is None for tensor in tensors):
+            raise ValueError("Only some of the shards require a gradient. Pass torch.cat(X).")
+        return sys.modules["torch"].cat(tensors)
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
         (start, stop, _), pieces, joined = rows.indices(self.shape[0]), [], None

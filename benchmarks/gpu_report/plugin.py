@@ -11,7 +11,8 @@ from typing import Any
 
 import pytest
 
-# Seconds that one case of a test takes, by the start of its name. Any other test is quick.
+# About the seconds that one case of a test takes, by the start of its name; any other counts as
+# quick. They come from the emulator, and those of test_on_gpu.py are guesses.
 SECONDS = json.loads(Path(__file__).with_name("test_seconds.json").read_text(encoding="utf-8"))
 HUNG_SECONDS = 60
 

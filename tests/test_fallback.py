@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from sklearn.base import clone
 
-from gpupca import PCA
+from gpupca import PCA, IncrementalPCA
 from gpupca.backends import choice
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.cuda import CudaBackend
@@ -136,3 +136,33 @@ def test_cuda_is_started_only_for_work_that_repays_it(monkeypatch):
     assert chosen(dense(1_000_000, 1000), Work(per_value=200)) == "cpu"
     with pytest.warns(RuntimeWarning, match="started"):
         chosen(dense(10_000_000, 1000), Work(per_value=500))
+
+
+def stream_on_the_gpu(forget=0.0):
+    model = IncrementalPCA(3, forget=forget).partial_fit(X)
+    assert not isinstance(model._moments.matrix, np.ndarray | None)
+    return model
+
+
+def test_a_stream_on_a_gpu_that_has_filled_up_is_solved_on_the_cpu(tempting_gpu, monkeypatch):
+    model = stream_on_the_gpu()
+    monkeypatch.setattr(CudaBackend, "asarray", failing(MemoryError("no room")))
+    with pytest.warns(RuntimeWarning, match="no room"):
+        assert_promise(model, X)
+    assert model.plan_.backend == "cpu"
+    assert "no room" in model.plan_.reason
+
+
+@pytest.mark.parametrize("forget", [0.0, 0.5])
+def test_a_stream_goes_on_without_a_gpu_that_has_filled_up(tempting_gpu, monkeypatch, forget):
+    model, later = stream_on_the_gpu(forget), X[::-1] ** 2
+    with monkeypatch.context() as patch:
+        patch.setattr(CudaBackend, "asarray", failing(MemoryError("no room")))
+        patch.setattr(tempting_gpu.ndarray, "__mul__", failing(MemoryError("no room")))
+        with pytest.warns(RuntimeWarning, match="no room"):
+            model.partial_fit(later)
+    assert_promise(model, np.vstack([X, later]), weights=np.repeat([1 - forget, 1], len(X)))
+
+
+def test_a_stream_leaves_the_gpu_when_told_to(tempting_gpu):
+    assert stream_on_the_gpu().set_params(backend="cpu").plan_.backend == "cpu"

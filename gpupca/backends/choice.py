@@ -57,18 +57,26 @@ def resolve(setting: str) -> str:
     return setting
 
 
-def run(setting: str, source: Source, cost: Cost, task: Callable[[Backend], Result]) -> Result:
+def run(
+    setting: str,
+    source: Source,
+    cost: Cost,
+    task: Callable[[Backend], Result],
+    device: int | None = None,
+) -> Result:
     """`task` of the active backend that suits. It may be called twice, so it consumes nothing.
 
     Device data stays on its device. Under "auto", host data goes to a GPU only where that should
-    be quicker, and comes back to the CPU if anything goes wrong there.
+    be quicker, and comes back to the CPU if anything goes wrong there. `device` is the GPU to
+    use for host data whatever the cost, because it holds the task's state.
     """
     setting = resolve(setting)
-    backend = _required(setting, source)
+    backend = _required(setting, source, device)
     fallback, reason = _fallback.get() or Fallback(), None
     if backend is None and fallback.reason is None:
         try:
-            if (cuda := _quicker_gpu(source, cost)) is not None:
+            cuda = _quicker_gpu(source, cost) if device is None else _cuda(device)
+            if cuda is not None:
                 with cuda.activate():
                     return task(cuda)
         except Warning:  # one that the user has made an error
@@ -90,7 +98,7 @@ def run(setting: str, source: Source, cost: Cost, task: Callable[[Backend], Resu
     return result
 
 
-def _required(setting: str, source: Source) -> Backend | None:
+def _required(setting: str, source: Source, device: int | None) -> Backend | None:
     """The backend that the setting or the data's place demands, if either does."""
     if source.distributed:
         return ClusterBackend(setting)
@@ -100,7 +108,7 @@ def _required(setting: str, source: Source) -> Backend | None:
             "data to the host with .get() or .cpu()."
         )
     if source.device is not None or setting == "cuda":
-        return _cuda(source.device)
+        return _cuda(device if source.device is None else source.device)
     return CpuBackend() if setting == "cpu" else None
 
 

@@ -345,7 +345,7 @@ class IncrementalPCA(LinearProjection):
         return self.loadings_ * np.sqrt(scaled.sum() / (self._model.total_variance or 1.0))
 
     def _solve(self) -> dict[str, Any]:
-        with self._progress("solve"):
+        with self._progress("solve"), self._noting_fallback():
             found, plan = stream.solve_stream(self.backend, self._settings, self._moments)
         holder = LinearProjection()
         holder._adopt(found)

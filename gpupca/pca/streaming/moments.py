@@ -124,11 +124,11 @@ class Moments:
         squared = self.matrix is not None and working_dtype(source.dtype) == FLOAT32
         if n < PASS_ROWS or (n <= d and not squared) or (weights is not None and not weights.any()):
             batch = stacked(backend, source, center=center, weights=weights)
-            return self._on(backend).merge(batch).compact(backend)
+            return self.on(backend).merge(batch).compact(backend)
         weight = total_weight(source, weights)
         data = with_plain_origin(first_guess(backend, source, center, weights))
         dtype = min(self.dtype, working_dtype(source.dtype), key=lambda dtype: dtype.itemsize)
-        earlier = Condensed(self._on(backend).matrix, self.ledger)
+        earlier = Condensed(self.on(backend).matrix, self.ledger)
         part = condense(backend, data, dtype, earlier, weight if center else None, self.count)
         mean = _two_sum(np.zeros(d) if data.origin is None else data.origin, part.offset)
         batch = Moments(n, weight, *mean, dtype.name, part.matrix, part.rows, None, part.ledger)
@@ -136,7 +136,7 @@ class Moments:
 
     def compact(self, backend: Backend) -> "Moments":
         """The same moments with a stack not much taller than wide, and `matrix` on the backend."""
-        d, here = len(self.origin), self._on(backend)
+        d, here = len(self.origin), self.on(backend)
         if self.height <= d + min(d, 4 * PASS_ROWS) + PASS_ROWS:
             return here
         earlier = Condensed(here.matrix, self.ledger)
@@ -175,7 +175,7 @@ class Moments:
             parts.append(scatter_factor(backend, backend.asarray(self.matrix)))
         return backend.xp.concatenate(parts)
 
-    def _on(self, backend: Backend) -> "Moments":
+    def on(self, backend: Backend) -> "Moments":
         return self if self.matrix is None else replace(self, matrix=backend.asarray(self.matrix))
 
 

@@ -57,12 +57,12 @@ def add_batch(
     keep: float = 1.0,
 ) -> Moments:
     """The moments with the batch in them, and the earlier weights multiplied by `keep`."""
-    if keep < 1:
-        moments = _run("cpu", moments, lambda _: moments.decayed(keep))
     (n, d), rank = source.shape, _useful_rank(settings, moments)
 
     def add(backend: Backend) -> Moments:
-        earlier = on_host(moments) if backend.xp is np else moments
+        earlier = _usable_by(backend, moments)
+        if keep < 1:
+            earlier = earlier.on(backend).decayed(keep)
         rows = without_weightless_gaps(backend, source, weights)
         if rank is None:
             _check_room(backend, earlier, n)
@@ -125,7 +125,8 @@ def solve_stream(
 
     def solve(backend: Backend) -> tuple[Decomposition, Plan]:
         _check_room(backend, moments, 0)
-        found = solve_moments(backend, moments, settings.n_components, scale=settings.scale)
+        here = _usable_by(backend, moments)
+        found = solve_moments(backend, here, settings.n_components, scale=settings.scale)
         return found, Plan(backend.name, solver, moments.arithmetic, 1, 8 * height * d, reason)
 
     return _run(setting, moments, solve, SOLVING_PRODUCTS * min(height, d) ** 2 * d)
@@ -135,6 +136,10 @@ def on_host(moments: Moments) -> Moments:
     if isinstance(moments.matrix, np.ndarray | None):
         return moments
     return _run("cuda", moments, moments.on_host)
+
+
+def _usable_by(backend: Backend, moments: Moments) -> Moments:
+    return on_host(moments) if backend.xp is np else moments
 
 
 def row_windows(source: Source, size: int) -> Iterator[tuple[slice, Source]]:
@@ -162,12 +167,12 @@ def _run(
     setting: str, moments: Moments, task: Callable[[Backend], Result], multiply_adds: float = 0
 ) -> Result:
     """Work on the moments alone, on the device that holds them if one does."""
-    work = Work(once=multiply_adds, passes=0)
+    work, source = Work(once=multiply_adds, passes=0), DenseSource(moments.origin[None])
     if not isinstance(moments.matrix, np.ndarray | None):
-        return choice.run("cuda", DenseSource(moments.matrix), work, task)
+        return choice.run(setting, source, work, task, moments.matrix.device.id)
     if setting == "cuda" and not choice.cuda_works(os.getpid()):
         setting = "cpu"  # a stream that was saved on a GPU can be read where there is none
-    return choice.run(setting, DenseSource(moments.origin[None]), work, task)
+    return choice.run(setting, source, work, task)
 
 
 def _check_room(backend: Backend, moments: Moments, more_rows: int) -> None:

@@ -164,3 +164,50 @@ def test_scores_of_a_dask_frame_keep_its_index_in_any_order():
     for data in (lazy, lazy.map_partitions(lambda part: part.sample(frac=1)), lazy.shuffle("a")):
         scores = model.transform(data).sort_index()
         pd.testing.assert_frame_equal(scores, model.transform(frame), atol=1e-5)
+
+
+def test_a_rebuilt_model_follows_arrays_that_are_assigned_after_use():
+    rows, rebuilt = cloud(200, np.geomspace(5, 0.2, 8)), PCA(whiten=True)
+    for count in (2, 4):
+        fitted = PCA(count, whiten=True).fit(rows * count)
+        for name in ("components_", "mean_", "explained_variance_"):
+            setattr(rebuilt, name, getattr(fitted, name))
+        np.testing.assert_allclose(rebuilt.transform(rows), fitted.transform(rows))
+    rebuilt.noise_variance_ = fitted.noise_variance_
+    assert rebuilt.score(rows) == pytest.approx(fitted.score(rows))
+    np.testing.assert_allclose(rebuilt.fit_transform(rows).var(axis=0, ddof=1), 1)
+    assert rebuilt.n_samples_ == len(rows)
+
+
+def test_an_uncentred_model_does_not_take_zeros_for_the_means_it_lacks():
+    rebuilt = PCA(center=False, missing="mean")
+    rebuilt.components_, rebuilt.mean_ = np.eye(2), np.zeros(2)
+    with pytest.raises(ValueError, match="center=False"):
+        rebuilt.transform([[1, np.nan]])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+@pytest.mark.parametrize("layout", ["to_sparse", "to_sparse_csr"])
+def test_a_sparse_tensor_with_missing_cells_gets_its_gradient(layout):
+    model = PCA(1, missing="mean").fit([[0, 0], [3, 4], [6, 8]])
+    rows = torch.tensor([[1.0, np.nan], [2.0, 3.0]])
+    tensor = getattr(rows, layout)().requires_grad_()
+    model.transform(tensor).sum().backward()
+    np.testing.assert_allclose(tensor.grad.to_dense(), [[0.6, 0], [0.6, 0.8]], rtol=1e-6)
+
+
+def test_scores_never_overwrite_a_shard():
+    rows = cloud(20, [3, 2, 1])
+    with pytest.raises(ValueError, match="overlaps"):
+        PCA().fit(rows).transform([rows[10:], rows[:10]], out=rows)
+
+
+@pytest.mark.parametrize("name", ["PCA", "IncrementalPCA", "RotatedPCA"])
+def test_divisors_that_name_the_columns_in_another_order_are_refused(name):
+    frame = pd.DataFrame(cloud(20, [3, 2, 1]), columns=["c", "a", "b"])
+    model = getattr(gpupca, name)(2, scale=frame.std().sort_index())
+    with pytest.raises(ValueError, match="another order"):
+        model.fit(frame)
+    np.testing.assert_array_equal(
+        model.set_params(scale=frame.std()).fit(frame).scale_, frame.std()
+    )

@@ -142,8 +142,14 @@ class Estimator(Storable, BaseEstimator):
             )
         return scores
 
+    @property
+    def _column_names(self) -> np.ndarray | None:
+        """The training data's labels as text, whatever they were."""
+        return self.__dict__.get("feature_names_in_", self.__dict__.get("_labels"))
+
     def _record_columns(self, source: Source) -> None:
-        self.__dict__.pop("feature_names_in_", None)
+        for name in ("feature_names_in_", "_rebuilt"):
+            self.__dict__.pop(name, None)
         self.n_features_in_, self._labels = results.width_of(source), None
         if (names := columns.feature_names(source.labels)) is not None:
             self.feature_names_in_ = names

@@ -402,7 +402,7 @@ class IncrementalPCA(LinearProjection):
         selection = check_selection(self.n_components, (d, d))
         if self.sketch and not isinstance(selection, int):
             raise ValueError(f"sketch=True needs n_components as a count, not {selection!r}.")
-        scale = check_scale(self.scale, d)
+        scale = check_scale(self.scale, d, self._column_names)
         settings = stream.StreamSettings(selection, bool(self.center), scale, bool(self.sketch))
         if "_moments" in self.__dict__:
             _check_continues(settings, self._settings, self._moments)
@@ -462,5 +462,5 @@ def _check_continues(
 
 
 def _same_names(first: IncrementalPCA, second: IncrementalPCA) -> bool:
-    names = [getattr(model, "feature_names_in_", model._labels) for model in (first, second)]
+    names = first._column_names, second._column_names
     return names[0] is None or names[1] is None or np.array_equal(names[0], names[1])

@@ -55,7 +55,9 @@ def check_selection(n_components: Any, shape: tuple[int, int]) -> Selection:
     )
 
 
-def check_scale(scale: Any, columns: int, names: tuple[str, ...] = ()) -> Any:
+def check_scale(
+    scale: Any, columns: int, labels: np.ndarray | None, names: tuple[str, ...] = ()
+) -> Any:
     """`scale` as a bool, one of `names`, or a new float64 divisor for each column."""
     if isinstance(scale, bool | np.bool_):
         return bool(scale)
@@ -70,6 +72,12 @@ def check_scale(scale: Any, columns: int, names: tuple[str, ...] = ()) -> Any:
         )
     if values.shape != (columns,):
         raise ValueError(f"scale has shape {values.shape}, but X has {columns} columns.")
+    if labels is not None and hasattr(scale, "keys"):  # a pandas Series
+        given, own = list(map(str, scale.keys())), labels.tolist()
+        if given != own and sorted(given) == sorted(own):
+            raise ValueError(
+                "scale names the columns of X in another order. Pass scale[X.columns]."
+            )
     values = np.ma.filled(np.ma.asarray(on_host(scale), np.float64), np.nan).copy()
     usable = (values > 1 / LARGEST_SCALE) & (values < LARGEST_SCALE)
     if not usable.all():

@@ -244,7 +244,7 @@ class PCA(LinearProjection):
             check_choice(name, getattr(self, name), (True, False))
         check_choice("missing", self.missing, ("raise", "mean"))
         check_choice("svd_solver", self.svd_solver, SOLVERS)
-        scale = check_scale(self.scale, source.shape[1], ("robust", "binomial"))
+        scale = check_scale(self.scale, source.shape[1], self._column_names, ("robust", "binomial"))
         selection = check_selection(self.n_components, source.shape)
         weights = check_weights(sample_weight, source.shape[0])
         check_enough_rows(source.shape[0], weights)
@@ -256,6 +256,12 @@ class PCA(LinearProjection):
         self.plan_, self._fill = fitted.plan, fitted.fill
 
     def _standardiser(self) -> Standardiser:
+        if self._accepts_missing and self._fill is None and not self.center:
+            raise ValueError(
+                "With center=False, mean_ does not hold the means that missing cells count as. "
+                "Fit with missing='mean' and keep the model with gpupca.save, or set "
+                "missing='raise'."
+            )
         fill = self.mean_ if self._fill is None else self._fill
         return Standardiser(self.mean_, self.scale_, fill if self._accepts_missing else None)
 

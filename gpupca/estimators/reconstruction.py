@@ -123,8 +123,14 @@ class Reconstructing(Estimator):
         self.components_ = components.astype(working_dtype(components.dtype), copy=False)
         self.n_components_, self.n_features_in_ = count, d
         self._complete_rebuilt()
-        self._labels = None
+        self._labels, self._rebuilt = None, True
         return True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # What was derived from the arrays assigned so far may not fit this one.
+        if name.endswith("_") and self.__dict__.pop("_rebuilt", False):
+            del self._labels
+        super().__setattr__(name, value)
 
     def _complete_rebuilt(self) -> None:
         """Derive what else `transform` reads from the assigned arrays."""

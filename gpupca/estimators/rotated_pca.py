@@ -136,7 +136,7 @@ class RotatedPCA(LinearProjection):
         check_choice("rotation", self.rotation, ROTATIONS)
         with self._fitting(X) as source:
             n, d = source.shape
-            scale = check_scale(self.scale, d, ("robust", "binomial"))
+            scale = check_scale(self.scale, d, self._column_names, ("robust", "binomial"))
             selection = check_selection(self.n_components, source.shape)
             weights, seed = check_weights(sample_weight, n), seed_from(self.random_state)
             check_enough_rows(n, weights)

@@ -25,7 +25,7 @@ def _function() -> Any:
         ) -> Any:
             # A copy, since the user may edit the model before the backward pass.
             context.slope, context.action = None if slope is None else torch.tensor(slope), action
-            context.gaps = X.isnan() if has_gaps else None
+            context.gaps = X.isnan().to_dense() if has_gaps else None
             return result()
 
         @staticmethod

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpupca.sources.base import Source
 from gpupca.sources.dask import DaskSource, lies_on_gpu
+from gpupca.sources.shards import Shards
 
 
 def width_of(source: Source) -> int:
@@ -70,11 +71,17 @@ def writable(out: Any, shape: tuple[int, ...], source: Source) -> Any:
         )
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ValueError("out is read-only. Open it for writing, with mode 'r+' or 'w+'.")
-    if source.in_memory and (source.device is None) == isinstance(array, np.ndarray):
-        xp = np if source.device is None else sys.modules["cupy"]
-        if xp.may_share_memory(_on_same_memory(source.read(slice(None))), array):
-            raise ValueError("out overlaps X, which is never changed. Pass a separate array.")
+    shards = source.parts if isinstance(source, Shards) else [source]
+    if any(_overlaps(part, array) for part in shards):
+        raise ValueError("out overlaps X, which is never changed. Pass a separate array.")
     return array
+
+
+def _overlaps(source: Source, array: Any) -> bool:
+    if not source.in_memory or (source.device is None) != isinstance(array, np.ndarray):
+        return False
+    xp = np if source.device is None else sys.modules["cupy"]
+    return xp.may_share_memory(_on_same_memory(source.read(slice(None))), array)
 
 
 def _view(array: Any) -> Any:

@@ -170,3 +170,14 @@ def test_batches_that_add_nothing(forget):
         np.testing.assert_allclose(model.explained_variance_, want, rtol=1e-12)
     with pytest.raises(ValueError, match="0 sample"):
         IncrementalPCA().fit([first[:0]])
+
+
+def test_binomial_scales_of_uncentred_columns_that_hardly_vary(backend):
+    rng = np.random.default_rng(0)
+    calls, weights = rng.binomial(2, 0.3, (5000, 66)).astype(np.float32), rng.uniform(1, 2, 5000)
+    calls[:, :8] = 2
+    calls[0, 4:8] = 1
+    model = PCA(3, center=False, scale="binomial", backend=backend)
+    model.fit(calls, sample_weight=weights)
+    p = np.average(calls.astype(np.float64), axis=0, weights=weights)[4:] / 2
+    np.testing.assert_allclose(model.scale_, np.r_[np.ones(4), np.sqrt(2 * p * (1 - p))], 1e-6)

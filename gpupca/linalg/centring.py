@@ -11,7 +11,7 @@ from gpupca.sources.centred import Centred
 from gpupca.sources.views import RowSubset
 
 # True for the standard deviation; a spread for each column, where 0 falls back to that; or
-# "binomial" for the standard deviation that a genotype's mean implies.
+# "binomial" for the standard deviation that a genotype's mean implies, if the data is centred.
 Scale = bool | np.ndarray | Literal["binomial"]
 
 # Beyond this ratio of squares about the origin to squares about the mean, measure again.
@@ -111,7 +111,7 @@ def columns_from_sums(
     variance = centred / (weight - 1)
     divisor = None
     if isinstance(scale, str):
-        divisor = _binomial_std(data.source, sums / weight if data.origin is None else mean)
+        divisor = _binomial_std(data.source, mean)
     elif scale is not False:
         divisor = np.where(variance > 0, np.sqrt(variance), 1.0)
         if scale is not True:

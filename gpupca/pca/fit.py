@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from gpupca.backends.base import Backend, Hardware
-from gpupca.linalg.centring import Scale
+from gpupca.linalg.centring import Scale, measure_columns
 from gpupca.linalg.plan import Plan
 from gpupca.linalg.quantiles import interquartile_range
 from gpupca.pca.decomposition import Decomposition
@@ -52,6 +52,10 @@ def decompose(
     spread = interquartile_range(backend, source, weights) if robust else cast(Scale, scale)
     spread = bool(spread) if isinstance(spread, np.bool_) else spread
     job = Job(backend, source, n_components, center, spread, weights, seed, work.promise, early)
+    if isinstance(spread, str) and not center:
+        # Only sums about the mean have the digits to tell an allele that is all but fixed.
+        measured = measure_columns(backend, source, scale=spread, weights=weights)
+        job.scale, job.passes = cast(np.ndarray, measured.scale), 1
     reason = REASONS[route.solver] if solver == "auto" else f"svd_solver={solver!r}"
     found = _follow(job, work, hardware, *options)
     if found is None:

@@ -38,7 +38,7 @@ def test_containers(backend, name, shape, small_chunks, tmp_path):
     assert_promise(model, values, scale=True)
     for result in (scores, model.transform(given)):
         assert type(result) is (needs_torch().Tensor if "torch" in name else np.ndarray)
-        assert_scores(model, values, np.asarray(result))
+        assert_scores(model, values, np.asarray(result.detach() if "torch" in name else result))
 
 
 @pytest.mark.parametrize("solver", ["full", "randomized"])

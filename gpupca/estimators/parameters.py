@@ -92,6 +92,8 @@ def check_scale(
 def check_enough_rows(rows: int, weights: np.ndarray | None = None) -> None:
     if rows < 2:
         raise ValueError("X has 1 sample, and a variance needs at least 2. Pass more rows.")
+    if weights is not None and not weights.any():
+        raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
     if weights is not None and weights.sum() <= 1:
         raise ValueError(
             f"sample_weight sums to {weights.sum():g}. Weights count as repeats of a row, so a "

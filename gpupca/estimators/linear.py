@@ -24,6 +24,7 @@ from gpupca.sources.weights import on_host
 
 class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
     whiten = False
+    _model: LinearModel
     _prefix = "PC"  # of the components' names
     _shapes: ClassVar = {
         "explained_variance_": "k",
@@ -226,17 +227,20 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         return sklearn_equivalent(self, self._model, self._standardiser().fill)
 
     def _adopt(self, found: Decomposition) -> None:
-        self._model = LinearModel.of(found)
-        self.components_ = found.components.astype(found.dtype, copy=False)
-        self.explained_variance_ = found.variances
-        self.explained_variance_ratio_ = found.variances / (found.total_variance or 1.0)
-        self.singular_values_ = np.sqrt(found.variances * (found.weight - 1))
-        self.mean_ = found.mean
-        self.var_ = found.column_variances
-        self.scale_ = found.scale
-        self.noise_variance_ = self._model.noise
-        self.n_components_ = len(found.variances)
-        self.n_samples_ = found.rows or round(found.weight)
+        model = LinearModel.of(found)
+        self.__dict__.update(
+            _model=model,
+            components_=found.components.astype(found.dtype, copy=False),
+            explained_variance_=found.variances,
+            explained_variance_ratio_=found.variances / (found.total_variance or 1.0),
+            singular_values_=np.sqrt(found.variances * (found.weight - 1)),
+            mean_=found.mean,
+            var_=found.column_variances,
+            scale_=found.scale,
+            noise_variance_=model.noise,
+            n_components_=len(found.variances),
+            n_samples_=found.rows or round(found.weight),
+        )
 
     def _complete_rebuilt(self) -> None:
         state, (count, d) = self.__dict__, self.components_.shape

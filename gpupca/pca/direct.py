@@ -95,7 +95,7 @@ class _Trial:
         job, order = self.job, len(self.scatter.matrix)
         pairs, tail = self._wanted(self.found)
         if not doubtful(job.backend, self.scatter, pairs, job.promise, tail, self._rest(pairs)):
-            return self._finish(self.found)
+            return job.finish(self.columns, pairs, tail, exact=self.arithmetic in EXACT)
         final = self.arithmetic in EXACT and self.arithmetic != "sparse"
         if not final and (job.promise.dtype != FLOAT32 or self.found.values[0] == 0):
             return None

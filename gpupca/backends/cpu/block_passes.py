@@ -5,7 +5,6 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from scipy.linalg import issymmetric
 
 from gpupca.backends.base import (
     FLOAT64,
@@ -131,7 +130,7 @@ def scatter(walk: Walk, dtype: np.dtype) -> Scatter:
         return chained_gram(np, block), _sums(walk.data, block, rows)
 
     matrix, sums = fold(walk, moments, dtype)
-    if not issymmetric(matrix):  # NumPy 2.0 sends some strided blocks to gemm instead
+    if (matrix != matrix.T).any():  # NumPy 2.0 sends some strided blocks to gemm instead
         matrix = (matrix + matrix.T) / 2
     squares = matrix.diagonal().copy()
     return Scatter(matrix, sums, squares, float_rounding(squares, walk.data.shape[0], dtype))

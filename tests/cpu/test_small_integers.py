@@ -90,7 +90,7 @@ assert_exact(CpuBackend(2), "uint8", "C")
 @x86
 @pytest.mark.parametrize(
     ("processor", "features"),
-    [("znver4", "+avx512bw,+avx512vnni"), ("alderlake", "+avx2,+avxvnni")],
+    [("cascadelake", "+avx512bw,+avx512vnni"), ("alderlake", "+avx2,+avxvnni")],
 )
 def test_processors_with_vnni_get_its_instruction(tmp_path, processor, features):
     script = """

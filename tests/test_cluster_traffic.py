@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gpupca
-from tests.optional import da, distributed
+from tests.local_cluster import local_client
+from tests.optional import da
 from tests.reference import cloud
 
 N, D = 24_000, 40
@@ -22,18 +23,7 @@ Y = X @ np.arange(D)
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=str(tmp_path_factory.mktemp("workers")),
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with local_client(tmp_path_factory.mktemp("workers")) as client:
         yield client
 
 

@@ -12,7 +12,8 @@ import scipy.sparse
 from gpupca import PCA, PCR, IncrementalPCA
 from gpupca.backends.cpu import blas_threads
 from gpupca.sources.dask import DaskSource
-from tests.optional import da, dask, dd, distributed, pd
+from tests.local_cluster import local_client
+from tests.optional import da, dask, dd, pd
 from tests.reference import assert_promise, cloud
 
 
@@ -182,19 +183,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(tmp_path):
 
     lazy = da.from_array(X, chunks=(500, -1))
     wide = cloud(60, np.geomspace(3, 0.1, 10), d=600)
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=str(tmp_path),
-        ) as cluster,
-        distributed.Client(cluster) as client,
-        dask.config.set(scheduler="distributed"),
-    ):
+    with local_client(tmp_path) as client, dask.config.set(scheduler="distributed"):
         workers = client.run(os.getpid).values()
         model = PCA(5).fit(lazy.map_blocks(dies_once, meta=X[:0]))
         assert int(Path(marker).read_text()) in workers

@@ -61,6 +61,7 @@ class Estimator(Storable, BaseEstimator):
             self._record_columns(source)
             with self._progress("fit"), self._noting_fallback():
                 yield source
+            self.__dict__.pop("_assigned", None)  # by the fit, and not by the user
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
@@ -105,12 +106,8 @@ class Estimator(Storable, BaseEstimator):
 
     def _require_fitted(self) -> None:
         # scikit-learn's check takes longer than one row's scores, so it only words the error.
-        if "_labels" not in self.__dict__ and not self._rebuild():
+        if "_labels" not in self.__dict__:
             check_is_fitted(self, "_labels")
-
-    def _rebuild(self) -> bool:
-        """Complete a model whose arrays the user has assigned. False if there are too few."""
-        return False
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -148,8 +145,7 @@ class Estimator(Storable, BaseEstimator):
         return self.__dict__.get("feature_names_in_", self.__dict__.get("_labels"))
 
     def _record_columns(self, source: Source) -> None:
-        for name in ("feature_names_in_", "_rebuilt"):
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_, self._labels = results.width_of(source), None
         if (names := columns.feature_names(source.labels)) is not None:
             self.feature_names_in_ = names

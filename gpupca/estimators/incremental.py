@@ -375,7 +375,7 @@ class IncrementalPCA(LinearProjection):
         self._settings: stream.StreamSettings
         self._results: dict[str, Any]
         # A result that the user has assigned would otherwise hide every later one.
-        for name in RESULTS & self.__dict__.keys():
+        for name in (RESULTS | {"_assigned"}) & self.__dict__.keys():
             del self.__dict__[name]
         # One update, so that Ctrl-C cannot leave old results beside a new moments.
         self.__dict__.update(

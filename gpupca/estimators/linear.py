@@ -1,5 +1,6 @@
 """The fitted attributes and methods of every estimator that ends in orthonormal components."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -224,7 +225,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
         array([[10.]])
         """
         self._require_fitted()
-        return sklearn_equivalent(self, self._model, self._standardiser().fill)
+        return sklearn_equivalent(self, self._linear(), self._standardiser().fill)
 
     def _adopt(self, found: Decomposition) -> None:
         model = LinearModel.of(found)
@@ -242,24 +243,39 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
             n_samples_=found.rows or round(found.weight),
         )
 
-    def _complete_rebuilt(self) -> None:
-        state, (count, d) = self.__dict__, self.components_.shape
-        if self.whiten and "explained_variance_" not in state:
-            raise ValueError("Whitening needs the variances. Assign explained_variance_ too.")
-        variances, scale = state.get("explained_variance_"), state.setdefault("scale_", None)
-        variances = np.zeros(count) if variances is None else variances
+    def _complete_rebuilt(self, assigned: set[str]) -> None:
+        state, (count, d) = self._attributes(), self.components_.shape
+        variances = state.get("explained_variance_")
+        if variances is None or len(variances) != count:
+            if self.whiten:
+                raise ValueError("Whitening needs the variances. Assign explained_variance_ too.")
+            variances = np.zeros(count)
+        scale = vars(self).setdefault("scale_", state.get("scale_"))
         rest = float(state.get("noise_variance_", 0)) * (d - count)
         components = self.components_.astype(np.float64)
         columns = variances @ components**2 * (1 if scale is None else scale**2)
         moments = float(variances.sum()) + rest, self.mean_, columns, scale, d
-        self._model = LinearModel.of(
+        model = LinearModel.of(
             Decomposition(components, variances, *moments, self.components_.dtype)
         )
+        earlier = state.get("_model", model)
+        if "noise_variance_" in state.keys() - assigned:
+            # The total stays the fit's, as far as these variances allow.
+            total = min(earlier.total_variance, d * float(variances.max(initial=0)))
+            model = replace(earlier, live=model.live, total_variance=total)
+        self._model = replace(model, remainder=earlier.remainder_of(self.components_))
+
+    def _linear(self) -> LinearModel:
+        """`_model`, with the null directions of the arrays as they are now."""
+        if (variances := getattr(self, "explained_variance_", None)) is None:
+            return self._model
+        columns = self.mean_, getattr(self, "var_", None), self.scale_
+        return self._model.following(self.components_, variances, *columns)
 
     def _gaussian(self) -> tuple[np.ndarray, np.ndarray, float]:
         if not hasattr(self, "noise_variance_"):
             raise ValueError("A likelihood needs the noise. Assign noise_variance_ before use.")
-        return self._model.gaussian(self.components_, self.explained_variance_)
+        return self._linear().gaussian(self.components_, self.explained_variance_)
 
     def _covariance_power(self, power: int) -> np.ndarray:
         self._require_fitted()
@@ -280,15 +296,13 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
     def _standardiser(self) -> Standardiser:
         return Standardiser(self.mean_, self.scale_)
 
-    def _axes(self) -> np.ndarray:
-        """Columns that take centred and scaled rows to scores."""
-        if not self.whiten:
-            return self.components_.T
-        return self._model.whitening_axes(self.components_, self.explained_variance_)
-
     def _scores(self, dtype: np.dtype) -> Scores:
-        steep, total = self.whiten and self._model.steep, self._model.total_variance
-        return Scores(self._standardiser(), self._axes(), dtype, total, steep)
+        axes, model = self.components_.T, self._model
+        if self.whiten:
+            model = self._linear()
+            axes = model.whitening_axes(self.components_, self.explained_variance_)
+        steep = self.whiten and model.steep
+        return Scores(self._standardiser(), axes, dtype, model.total_variance, steep)
 
     def _scores_job(self, source: Source) -> RowJob:
         return self._scores(self._result_dtype(source)).job()

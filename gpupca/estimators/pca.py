@@ -265,6 +265,11 @@ class PCA(LinearProjection):
         fill = self.mean_ if self._fill is None else self._fill
         return Standardiser(self.mean_, self.scale_, fill if self._accepts_missing else None)
 
+    def _complete_rebuilt(self, assigned: set[str]) -> None:
+        super()._complete_rebuilt(assigned)
+        if "mean_" in assigned:
+            self._fill = None
+
     def _upgrade(self, version: int) -> None:
         super()._upgrade(version)
         if "components_" in vars(self):

@@ -223,7 +223,7 @@ class ProbabilisticPCA(LinearProjection):
         """Complete rows are scored as by PCA, which serves for a few rows and for gradients."""
         complete = super()._scores_job(source)
         linear = source.tracked is not None and not source.tracked.isnan().any()
-        job = self._rows().scores(self._axes(), complete.dtype)
+        job = self._rows().scores(self._scores(complete.dtype).axes, complete.dtype)
         return job._replace(few=complete.few, slope=complete.slope if linear else None)
 
     def _rows(self) -> IncompleteRows:
@@ -231,14 +231,15 @@ class ProbabilisticPCA(LinearProjection):
         variances = self.explained_variance_
         return IncompleteRows(self.mean_, scale, self.components_, variances, self._noise)
 
-    def _complete_rebuilt(self) -> None:
+    def _complete_rebuilt(self, assigned: set[str]) -> None:
         if not {"explained_variance_", "noise_variance_"} <= vars(self).keys():
             raise ValueError(
                 "Missing cells are filled from the variances. Assign explained_variance_ and "
                 "noise_variance_ too, or store the model with gpupca.save."
             )
-        super()._complete_rebuilt()
-        self._noise = float(self.noise_variance_)
+        super()._complete_rebuilt(assigned)
+        if "noise_variance_" in assigned:
+            self._noise = float(self.noise_variance_)
 
 
 def _like_frame(X: Any, values: Any) -> Any:

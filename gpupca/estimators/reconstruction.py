@@ -1,5 +1,6 @@
 """What every estimator offers whose rows are scores times components plus a mean."""
 
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +11,12 @@ from gpupca.pca.rows import Reconstruction, Scores
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.weights import on_host
 
-# What a user may assign to a new estimator, to restore a model.
-ASSIGNED = ("components_", "mean_", "explained_variance_", "scale_")
+# What a user may assign, to restore a model or to change a fitted one.
+ARRAYS = ("components_", "mean_", "explained_variance_", "scale_")
+ASSIGNABLE = frozenset({*ARRAYS, "noise_variance_"})
+# What else a fit leaves, with an item for each component or for each column.
+BY_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
+BY_COLUMN = ("var_", "feature_names_in_", "_labels", "_fill")
 
 
 class Reconstructing(Estimator):
@@ -106,31 +111,57 @@ class Reconstructing(Estimator):
     def _result_dtype(self, source: Source) -> np.dtype:
         return np.promote_types(working_dtype(source.dtype), self.components_.dtype)
 
-    def _rebuild(self) -> bool:
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        if name in ASSIGNABLE:
+            self._assigned: set[str] = {name, *self.__dict__.get("_assigned", ())}
+
+    def _require_fitted(self) -> None:
+        if "_assigned" in self.__dict__ or "_labels" not in self.__dict__:
+            self._rebuild()
+            super()._require_fitted()
+
+    def _state(self) -> dict[str, Any]:
+        if "_assigned" in self.__dict__:
+            with suppress(ValueError):  # it is raised again when the model is used
+                self._rebuild()
+        state = super()._state()
+        if state.pop("_assigned", None):
+            state.pop("_labels", None)  # which has all of it checked again
+        return state
+
+    def _rebuild(self) -> None:
+        """Check what the user has assigned, and derive the rest of the model from it."""
         state = self.__dict__
-        if not {"components_", "mean_"} <= state.keys():
-            return False
-        given = {n: np.asarray(on_host(state[n])) for n in ASSIGNED if state.get(n) is not None}
-        components = given.pop("components_")
+        if not (hasattr(self, "components_") and hasattr(self, "mean_")):
+            return
+        assigned = state.get("_assigned") or set(ASSIGNABLE & state.keys())
+        components = np.asarray(on_host(self.components_))
         count, d = components.shape if components.ndim == 2 else (0, 0)
-        for name, array in given.items():
-            if array.shape != ((count,) if name == "explained_variance_" else (d,)):
+        rebuilt = {"components_": components.astype(working_dtype(components.dtype), copy=False)}
+        for name in ARRAYS[1:]:
+            if (value := getattr(self, name, None)) is None:
+                continue
+            array, size = np.asarray(on_host(value), np.float64), d
+            if name in BY_COMPONENT:
+                if name not in assigned and len(array) < count:
+                    continue
+                array, size = array if name in assigned else array[:count], count
+            if array.shape != (size,):
                 raise ValueError(
                     f"{name} has shape {array.shape}, which does not fit components_ of shape "
                     f"{components.shape}. Assign arrays from one model."
                 )
-        state |= {name: array.astype(np.float64) for name, array in given.items()}
-        self.components_ = components.astype(working_dtype(components.dtype), copy=False)
+            rebuilt[name] = array
+        state |= rebuilt
+        for name in {*BY_COMPONENT, *BY_COLUMN} & state.keys():
+            size = np.size(state[name])
+            if size < count if name in BY_COMPONENT else size != d and state[name] is not None:
+                del state[name]
         self.n_components_, self.n_features_in_ = count, d
-        self._complete_rebuilt()
-        self._labels, self._rebuilt = None, True
-        return True
+        self._complete_rebuilt(assigned)
+        state.setdefault("_labels", None)
+        state.pop("_assigned", None)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # What was derived from the arrays assigned so far may not fit this one.
-        if name.endswith("_") and self.__dict__.pop("_rebuilt", False):
-            del self._labels
-        super().__setattr__(name, value)
-
-    def _complete_rebuilt(self) -> None:
-        """Derive what else `transform` reads from the assigned arrays."""
+    def _complete_rebuilt(self, assigned: set[str]) -> None:
+        """Derive what else `transform` reads. What a fit derived from the others still holds."""

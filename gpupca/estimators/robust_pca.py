@@ -184,15 +184,16 @@ class RobustPCA(LinearProjection):
                     stacklevel=3,
                 )
 
-    def _complete_rebuilt(self) -> None:
+    def _complete_rebuilt(self, assigned: set[str]) -> None:
         if not {"explained_variance_", "noise_variance_"} <= vars(self).keys():
             raise ValueError(
                 "RobustPCA tells corrupt cells from noise by explained_variance_ and "
                 "noise_variance_. Assign both, or keep the model with gpupca.save."
             )
-        super()._complete_rebuilt()
-        least = self.tol * np.sqrt(self.explained_variance_.sum() * self.n_features_in_)
-        self._cut = float(max(CUT_STDS * np.sqrt(self.noise_variance_), least))
+        super()._complete_rebuilt(assigned)
+        if assigned & {"explained_variance_", "noise_variance_"}:
+            least = self.tol * np.sqrt(self.explained_variance_.sum() * self.n_features_in_)
+            self._cut = float(max(CUT_STDS * np.sqrt(self.noise_variance_), least))
 
     def _scores(self, dtype: np.dtype) -> Scores:
         raise TypeError(

@@ -15,6 +15,7 @@ from gpupca.estimators.parameters import (
 )
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.request import Request
+from gpupca.pca.rows import Scores
 from gpupca.sources.weights import check_weights
 from gpupca.variants.rotated.rotations import ROTATIONS, rotation_matrix
 
@@ -186,6 +187,10 @@ class RotatedPCA(LinearProjection):
     def _axes(self) -> np.ndarray:
         return self._weights[:, : len(self.components_)] * self._signs()
 
+    def _scores(self, dtype: np.dtype) -> Scores:
+        model = self._model
+        return Scores(self._standardiser(), self._axes(), dtype, model.total_variance, model.steep)
+
     def _covariances(self) -> np.ndarray:
         principal = self._principal_axes.T * self._principal_variances
         return principal @ (self._principal_axes @ self._axes())
@@ -193,5 +198,18 @@ class RotatedPCA(LinearProjection):
     def _gaussian(self) -> tuple[np.ndarray, np.ndarray, float]:
         return self._model.gaussian(self._principal_axes, self._principal_variances)
 
-    def _complete_rebuilt(self) -> None:
-        raise ValueError("A RotatedPCA cannot be rebuilt from arrays. Store it with gpupca.save.")
+    def _complete_rebuilt(self, assigned: set[str]) -> None:
+        if "noise_variance_" in assigned or not self._has_own_components():
+            raise ValueError(
+                "A RotatedPCA cannot be rebuilt from arrays: only flip its own components, or cut "
+                "off the last. Store it with gpupca.save."
+            )
+
+    def _has_own_components(self) -> bool:
+        if not {"_weights", "explained_variance_"} <= vars(self).keys():
+            return False
+        stds = np.sqrt(self._principal_variances * self._model.live)
+        own = ((self._principal_axes.T * stds) @ self.rotation_matrix_)[:, : self.n_components_]
+        if own.shape != self.loadings_.shape:
+            return False
+        return np.allclose(self.loadings_ * self._signs(), own, rtol=0, atol=1e-5 * stds.max())

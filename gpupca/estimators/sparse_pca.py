@@ -188,8 +188,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructin
         axes = ridge_axes(self.components_, self.ridge_alpha)
         return Scores(Standardiser(self.mean_), axes, dtype, self._total_variance)
 
-    def _complete_rebuilt(self) -> None:
-        self._total_variance = float(np.sum(vars(self).get("explained_variance_", 0)))
+    def _complete_rebuilt(self, assigned: set[str]) -> None:
+        if "explained_variance_" in assigned or "_total_variance" not in vars(self):
+            self._total_variance = float(np.sum(vars(self).get("explained_variance_", 0)))
 
     def _checked_problem(self, n: int, d: int) -> SparseProblem:
         check_number("n_components", self.n_components, 1, whole=True, optional=True)

@@ -226,10 +226,10 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstruc
     def _scores(self, dtype: np.dtype) -> Scores:
         return solver.scores_about_zero(self.components_, dtype)
 
-    def _rebuild(self) -> bool:
+    def _rebuild(self) -> None:
         if "components_" in vars(self):
-            self.mean_ = np.zeros(np.shape(self.components_)[-1:])
-        return super()._rebuild()
+            vars(self)["mean_"] = np.zeros(np.shape(self.components_)[-1:])
+        super()._rebuild()
 
 
 def svd(

@@ -1,16 +1,18 @@
 """What a fitted model needs, beside its public attributes, to whiten and to give likelihoods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpupca.backends.base import FLOAT32
-from gpupca.linalg.promise import mean_squares, null_deviation, orient
+from gpupca.linalg.promise import live_directions, mean_squares, null_deviation, orient
 from gpupca.pca.decomposition import Decomposition
 from gpupca.storage.classes import stored
 
 # Under this σ/σ₁, float32 rounding of the large components shows in a whitened small one.
 STEEP = 1e-3
+# Above this ratio to a row's mean square, no variance is null in either type.
+FAR_FROM_NULL = 1e-13
 
 
 @stored("LinearModel")
@@ -49,17 +51,47 @@ class LinearModel:
             remainder = (found.components - found.components.astype(FLOAT32)).astype(FLOAT32)
         return LinearModel(live, found.total_variance, noise, noise_is_live, steep, remainder)
 
+    def following(
+        self,
+        components: np.ndarray,
+        variances: np.ndarray,
+        mean: np.ndarray,
+        var: np.ndarray | None,
+        scale: np.ndarray | None,
+    ) -> "LinearModel":
+        """For an estimator's arrays as they are now: users assign others, and write into them."""
+        top, smallest = float(variances.max(initial=0)), float(variances.min(initial=np.inf))
+        scaled = mean if scale is None else mean / scale
+        if smallest > FAR_FROM_NULL * (top + np.square(scaled).sum()):
+            live = variances > 0
+        else:
+            # No column varies more than the first component, unless `var` is another model's.
+            most = top if scale is None else top * scale**2
+            var = np.minimum(np.inf if var is None else var, most)
+            live = live_directions(variances, components, mean, var, scale, components.dtype)
+            smallest = float(variances[live].min(initial=top))
+        return replace(self, live=live, steep=smallest < STEEP**2 * top)
+
     def exact(self, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`components` with the digits that rounding took, and which of them are not null.
 
         Users flip the signs of `components_` and cut off its last rows, and this follows both.
         """
-        count = len(components)
-        if self.remainder is not None:
+        if (remainder := self.remainder_of(components)) is not None:
             components = components.astype(np.float64)
             signs = orient(components)
-            components = (components + self.remainder[:count]) * signs[:, None]
-        return components, self.live[:count]
+            components = (components + remainder) * signs[:, None]
+        return components, self.live[: len(components)]
+
+    def remainder_of(self, components: np.ndarray) -> np.ndarray | None:
+        """None for another model's, many of whose loadings could not have left so much."""
+        if self.remainder is None:
+            return None
+        remainder, info = self.remainder[: len(components)], np.finfo(FLOAT32)
+        if remainder.shape != components.shape:
+            return None
+        fits = np.abs(remainder) <= info.eps / 2 * np.abs(components) + info.tiny
+        return remainder if fits.all() else None
 
     def whitening_axes(self, components: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Columns that give scores of unit variance, and 0 along null directions."""

@@ -2,21 +2,29 @@
 
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 AUTO_DELAY_SECONDS = 2.0
 
 
-class _Meter:
-    def __init__(self, title: str, automatic: bool) -> None:
-        self.title = title
-        self.automatic = automatic
-        self.due = time.monotonic() + (AUTO_DELAY_SECONDS if automatic else 0)
-        self.bar: Any = None
-        self.stage: object = None
+class shown:
+    """Sends the stages inside `with` to one bar. `setting` is an estimator's `progress`."""
+
+    bar: Any = None
+    stage: object = None
+
+    def __init__(self, setting: bool | str, title: str) -> None:
+        self.title, self.wanted, self.automatic = title, bool(setting), setting == "auto"
+
+    def __enter__(self) -> None:
+        self.due = time.monotonic() + (AUTO_DELAY_SECONDS if self.automatic else 0)
+        self.token = _meter.set(self if self.wanted else None)
+
+    def __exit__(self, *_: object) -> None:
+        _meter.reset(self.token)
+        if self.bar is not None:
+            self.bar.close()
 
     def show(self, stage: object, label: str, done: int, total: int | None) -> None:
         if self.bar is None:
@@ -33,24 +41,11 @@ class _Meter:
         self.bar.update(done - self.bar.n)
 
 
-_meter: ContextVar[_Meter | None] = ContextVar("gpupca_progress", default=None)
+_meter: ContextVar[shown | None] = ContextVar("gpupca_progress", default=None)
 
 
 def _someone_is_watching() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-
-
-@contextmanager
-def shown(setting: bool | str, title: str) -> Iterator[None]:
-    """Send the stages inside to one bar. `setting` is an estimator's `progress`."""
-    meter = _Meter(title, automatic=setting == "auto") if setting else None
-    token = _meter.set(meter)
-    try:
-        yield
-    finally:
-        _meter.reset(token)
-        if meter is not None and meter.bar is not None:
-            meter.bar.close()
 
 
 class Stage:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpupca.backends.rounding import Rounding, chained_gram
-from gpupca.sources.base import Source
+from gpupca.sources.base import FLOAT32 as FLOAT32
+from gpupca.sources.base import FLOAT64, Source
 from gpupca.sources.centred import Centred
 
 # An array of the backend's namespace `xp`.
@@ -24,7 +25,6 @@ PartFunction = Callable[["Backend", Source, slice], Any]
 # Gets a backend and the results of two runs of rows, the earlier first. It changes neither.
 PartsCombiner = Callable[["Backend", Any, Any], Any]
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 PIVOTS = 4  # of `Backend.conditioned_scatter`
 
 

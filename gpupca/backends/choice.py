@@ -3,10 +3,8 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from typing import TypeVar
@@ -25,26 +23,22 @@ SHORTEST_UPLOADED_SECONDS = 0.05
 # Importing CuPy, making a context and loading cuBLAS and the kernels.
 CUDA_START_SECONDS = 1.5
 
-
-@dataclass
-class Fallback:
-    """Why the GPU was given up during one public call, if it was."""
-
-    reason: str | None = None
+_failures: ContextVar[list[str]] = ContextVar("gpupca_failures")
 
 
-_fallback: ContextVar[Fallback | None] = ContextVar("gpupca_fallback", default=None)
+class one_call:
+    """Inside `with`, a GPU that has failed is not tried again. `note` gets the reason once."""
 
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.note, self.failures = note, _failures.get([])
 
-@contextmanager
-def one_call() -> Iterator[Fallback]:
-    """Inside, a GPU that has failed is not tried again, and is reported once."""
-    fallback = _fallback.get() or Fallback()
-    token = _fallback.set(fallback)
-    try:
-        yield fallback
-    finally:
-        _fallback.reset(token)
+    def __enter__(self) -> None:
+        self.token = _failures.set(self.failures)
+
+    def __exit__(self, error: object, *_: object) -> None:
+        _failures.reset(self.token)
+        if self.failures and error is None:
+            self.note(self.failures[0])
 
 
 def resolve(setting: str) -> str:
@@ -72,8 +66,8 @@ def run(
     """
     setting = resolve(setting)
     backend = _required(setting, source, device)
-    fallback, reason = _fallback.get() or Fallback(), None
-    if backend is None and fallback.reason is None:
+    failures, reason = _failures.get([]), None
+    if backend is None and not failures:
         try:
             cuda = _quicker_gpu(source, cost) if device is None else _cuda(device)
             if cuda is not None:
@@ -89,7 +83,7 @@ def run(
         result = task(backend)
     # Only now is the GPU known to be at fault, and not the input.
     if reason is not None:
-        fallback.reason = reason
+        failures.append(reason)
         warnings.warn(
             f"gpupca finished on the CPU because {reason} (backend='cpu' skips the attempt).",
             RuntimeWarning,

@@ -1,6 +1,7 @@
 """A pass's report of its rounding, and products whose sums are short enough to report on."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -40,18 +41,25 @@ def float_rounding(
     are taken to add up only where they follow the scatter itself, or belong to copies of a column.
     The default chain is that of `chained_gram`.
     """
+    eps, tiny = _limits(dtype)
+    terms = min(rows, chain or CHAINS[np.dtype(dtype).itemsize]) + 4  # centring rounds cells too
+    worst = (terms * eps + rows / ROWS_A_STEP * 2.0**-52) / 2
+    bias = worst * squares * _twins(squares) + rows * tiny
+    return Rounding(worst, bias, np.zeros(squares.shape))
+
+
+@cache
+def _limits(dtype: np.dtype) -> tuple[float, float]:
     info = np.finfo(dtype)
-    terms = min(rows, chain or CHAINS[info.dtype.itemsize]) + 4  # centring rounds each cell too
-    worst = (terms * float(info.eps) + rows / ROWS_A_STEP * 2.0**-52) / 2
-    bias = worst * squares * _twins(squares) + rows * float(info.tiny)
-    return Rounding(worst, bias, np.zeros_like(squares))
+    return float(info.eps), float(info.tiny)
 
 
 def _twins(squares: np.ndarray) -> np.ndarray:
     """For each column, how many may round just as it does, so that their errors add up."""
     digits = np.frexp(squares)[0]
-    ordered = np.sort(digits)
-    return np.subtract(ordered.searchsorted(digits, "right"), ordered.searchsorted(digits))
+    ordered = digits.copy()
+    ordered.sort()
+    return ordered.searchsorted(digits, "right") - ordered.searchsorted(digits)
 
 
 def chained_gram(xp: Any, block: Any) -> Any:

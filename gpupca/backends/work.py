@@ -13,13 +13,6 @@ Cost = Callable[[Source, Hardware], float]
 SPARSE_MULTIPLY_ADDS = 4
 
 
-def data_bytes(source: Source) -> int:
-    n, d = source.shape
-    if source.stored is None:
-        return n * d * source.dtype.itemsize
-    return source.stored * (source.dtype.itemsize + 4)
-
-
 @dataclass(slots=True)
 class Work:
     """A `Cost` from counts of multiply-adds, for calls that have no planner of their own."""
@@ -32,7 +25,7 @@ class Work:
     steps: float = 0  # of an iteration, each of which waits for the processor's answer
 
     def __call__(self, source: Source, hardware: Hardware) -> float:
-        (n, d), rates, size = source.shape, hardware.rates, data_bytes(source)
+        (n, d), rates, size = source.shape, hardware.rates, source.nbytes
         rate = rates["float64" if self.float64 else working_dtype(source.dtype).name]
         if source.stored is None:
             seconds = self.per_value * n * d / rate

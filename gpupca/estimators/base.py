@@ -59,20 +59,13 @@ class Estimator(Storable, BaseEstimator):
         try:
             source = as_source(X, allow_missing=self._accepts_missing)
             self._record_columns(source)
-            with self._progress("fit"), self._noting_fallback():
+            with self._progress("fit"), choice.one_call(self._note_fallback):
                 yield source
             self.__dict__.pop("_assigned", None)  # by the fit, and not by the user
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
-
-    @contextmanager
-    def _noting_fallback(self) -> Iterator[None]:
-        with choice.one_call() as fallback:
-            yield
-        if fallback.reason is not None:
-            self._note_fallback(fallback.reason)
 
     def _note_fallback(self, reason: str) -> None:
         if "plan_" in self.__dict__:
@@ -117,12 +110,14 @@ class Estimator(Storable, BaseEstimator):
     def _source(self, X: Any) -> Source:
         """Data for a fitted model, checked to have the training data's columns."""
         self._require_fitted()
-        source, name = as_source(X, allow_missing=self._accepts_missing), type(self).__name__
-        columns.check_names(name, self.__dict__.get("feature_names_in_"), source.labels)
-        if (width := results.width_of(source)) != self.n_features_in_:
+        source = as_source(X, allow_missing=self._accepts_missing)
+        names = self.__dict__.get("feature_names_in_")
+        if names is not None or source.labels is not None:
+            columns.check_names(type(self).__name__, names, source.labels)
+        if source.width != self.n_features_in_:
             raise ValueError(
-                f"X has {width} features, but {name} is expecting {self.n_features_in_} features "
-                "as input."
+                f"X has {source.width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
             )
         if source.labels is not None and self._labels is not None:
             columns.check_order(self._labels, source.labels)
@@ -132,9 +127,9 @@ class Estimator(Storable, BaseEstimator):
         """Scores for a fitted model's `inverse_transform`."""
         self._require_fitted()
         scores = as_source(X)
-        if (width := results.width_of(scores)) != self.n_components_:
+        if scores.width != self.n_components_:
             raise ValueError(
-                f"X has {width} columns, but this model has {self.n_components_} "
+                f"X has {scores.width} columns, but this model has {self.n_components_} "
                 "components. Pass scores from its transform."
             )
         return scores
@@ -146,10 +141,12 @@ class Estimator(Storable, BaseEstimator):
 
     def _record_columns(self, source: Source) -> None:
         self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_, self._labels = results.width_of(source), None
+        self.n_features_in_, self._labels = source.width, None
+        if source.labels is None:
+            return
         if (names := columns.feature_names(source.labels)) is not None:
             self.feature_names_in_ = names
-        elif source.labels is not None:
+        else:
             self._labels = np.array([str(label) for label in source.labels])
 
 

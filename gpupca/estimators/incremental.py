@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from gpupca.backends.choice import one_call
 from gpupca.backends.work import Work
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.locks import lock_of
@@ -197,7 +198,7 @@ class IncrementalPCA(LinearProjection):
         for batch, weights in _batches(X, sample_weight):
             with lock_of(self):
                 if "_moments" in self.__dict__:
-                    with self._progress("partial_fit"), self._noting_fallback():
+                    with self._progress("partial_fit"), one_call(self._note_fallback):
                         self._add(self._source(batch), weights)
                 else:
                     self._refuse_if_rebuilt()
@@ -345,7 +346,7 @@ class IncrementalPCA(LinearProjection):
         return self.loadings_ * np.sqrt(scaled.sum() / (self._model.total_variance or 1.0))
 
     def _solve(self) -> dict[str, Any]:
-        with self._progress("solve"), self._noting_fallback():
+        with self._progress("solve"), one_call(self._note_fallback):
             found, plan = stream.solve_stream(self.backend, self._settings, self._moments)
         holder = LinearProjection()
         holder._adopt(found)

@@ -317,5 +317,5 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
             # A rule may yet choose any count, so out's own is taken on trust.
             width = count if isinstance(count, int) else (1, *getattr(out, "shape", ()))[-1]
             results.writable(out, (n, width), source)
-        elif isinstance(count, int) and not results.is_lazy(source):
+        elif isinstance(count, int) and not source.lazy:
             rows.check_room(backend, source, (n, count), working_dtype(source.dtype))

@@ -12,10 +12,11 @@ from gpupca.sources.weights import on_host
 
 # Within this, scaled float32 values stay in range whenever their results do.
 LARGEST_SCALE = 1e30
+_CHOOSABLE = (str, bool, np.bool_, type(None))
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not (isinstance(value, str | bool | np.bool_ | None) and value in choices):
+    if not (isinstance(value, _CHOOSABLE) and value in choices):
         options = ", ".join(map(repr, choices))
         raise ValueError(f"The {name!r} parameter must be one of {options}, not {value!r}.")
 
@@ -40,7 +41,7 @@ def check_selection(n_components: Any, shape: tuple[int, int]) -> Selection:
         isinstance(n_components, str) and n_components in ("mle", "parallel")
     ):
         return n_components
-    if isinstance(n_components, Integral) and not isinstance(n_components, bool):
+    if isinstance(n_components, int | Integral) and not isinstance(n_components, bool):
         if 0 <= int(n_components) <= min(shape):
             return int(n_components)
         raise ValueError(

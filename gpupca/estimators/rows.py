@@ -64,11 +64,11 @@ def check_room(backend: Backend, source: Source, shape: tuple[int, ...], dtype: 
 
 
 def _without_a_pass(setting: str, source: Source, job: RowJob) -> Any:
-    if results.is_lazy(source):
+    if source.lazy:
         # A copy, so that no later fit or edit of the model changes a result yet to be computed.
         function = partial(_of_chunk, setting, copy.deepcopy(job), source.labels)
         return results.deferred(source, function, job.shape, job.dtype)
-    if job.few is None or source.device is not None or choice.resolve(setting) == "cuda":
+    if job.few is None or source.device is not None or setting not in ("auto", "cpu"):
         return None
     n, d = source.shape
     if source.stored is None:

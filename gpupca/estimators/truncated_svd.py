@@ -171,7 +171,7 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstruc
             def fit_and_score(backend: Backend) -> Any:
                 if out is not None:
                     results.writable(out, (source.shape[0], count), source)
-                elif not results.is_lazy(source):
+                elif not source.lazy:
                     rows.check_room(backend, source, (source.shape[0], count), dtype)
                 kept = backend.keep(source)
                 self._fit(backend, kept, count, seed)

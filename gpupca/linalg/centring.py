@@ -71,18 +71,17 @@ def guess_origin(backend: Backend, source: Source, weights: np.ndarray | None) -
     return backend.on_part(source, 0 if weights is None else int(weights.argmax()), of_part)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def _sample_mean(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
     rows = source.sample_rows()
     sample = backend.to_host(source.read(rows)).astype(np.float64)
     if weights is None:
-        anchor, shares = sample[0].copy(), np.full(len(sample), 1 / len(sample))
-    else:
-        heaviest = int(weights.argmax())
-        anchor = backend.to_host(source.read(slice(heaviest, heaviest + 1)))[0].astype(np.float64)
-        shares = weights[rows] / (weights[rows].sum() + weights[heaviest])
-    with np.errstate(invalid="ignore", over="ignore"):
-        sample -= anchor
-        return anchor + np.einsum("i,ij->j", shares, sample)
+        return sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
+    heaviest = int(weights.argmax())
+    anchor = backend.to_host(source.read(slice(heaviest, heaviest + 1)))[0].astype(np.float64)
+    sample -= anchor
+    shares = weights[rows] / (weights[rows].sum() + weights[heaviest])
+    return anchor + np.einsum("i,ij->j", shares, sample)
 
 
 def first_guess(
@@ -117,7 +116,7 @@ def columns_from_sums(
         if scale is not True:
             divisor = np.where(scale > 0, scale, divisor)
     factor = None if divisor is None else 1 / divisor
-    cancelled = bool((squares > CANCELLATION_LIMIT * centred).any())
+    cancelled = np.count_nonzero(squares > CANCELLATION_LIMIT * centred) > 0
     data = Centred(data.source, data.origin, offset, factor, data.root_weights, variance=variance)
     return Columns(data, weight, mean, variance, divisor, cancelled)
 

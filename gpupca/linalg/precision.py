@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Hardware
-from gpupca.sources.base import working_dtype
+from gpupca.sources.base import is_small_integer, working_dtype
 from gpupca.sources.centred import Centred
 
 Result = TypeVar("Result")
@@ -105,6 +105,13 @@ def float_costs(dtype: np.dtype, reduced: bool = True) -> dict[str, float]:
     return {"float64": 2.0}
 
 
+def takes_float64(shape: tuple[int, int], dtype: np.dtype, stored: int | None = None) -> bool:
+    """Whether no other arithmetic is worth a try for BᵀB, on any hardware."""
+    long, order = shape
+    slight = long * order * order / 2 <= NEGLIGIBLE_WORK or order <= NARROW_ORDER
+    return stored is None and (slight or working_dtype(dtype) == FLOAT64)
+
+
 def scatter_costs(
     hardware: Hardware,
     shape: tuple[int, int],
@@ -125,10 +132,10 @@ def scatter_costs(
     products, length = long * order * order / 2, max(long, of)
     compiled = length * order >= hardware.compiled_cells
     names = ["float64"]
-    if working_dtype(dtype) == FLOAT32 and products > NEGLIGIBLE_WORK and order > NARROW_ORDER:
+    if not takes_float64(shape, dtype):
         offered = [name for name in ("int16", "float16") if name in rates]
         dithered = offered if compiled and length >= SHORTEST_DITHERED else []
-        if whole and compiled and dtype.itemsize == 1 and dtype.kind in "biu" and "int8" in rates:
+        if whole and compiled and is_small_integer(dtype) and "int8" in rates:
             names += ["int8"]
         else:
             names += [*(dithered or ([] if deep else ["float32"])), "split"]

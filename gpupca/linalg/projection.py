@@ -10,8 +10,8 @@ from gpupca.linalg.precision import float_costs, settle
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
-# Up to this many cells, one call of NumPy less saves more than float32 does.
-CENTRED_IN_FLOAT64 = 1 << 13
+# Up to this many cells, one call of NumPy less saves more than float32 or a sweep less does.
+FEWEST_CALLS_CELLS = 1 << 13
 
 
 def project(
@@ -61,7 +61,7 @@ def project_few(
     Sparse rows lose their mean after the product, in float64.
     """
     dense = isinstance(rows, np.ndarray)
-    if dense and rows.size <= CENTRED_IN_FLOAT64:
+    if dense and rows.size <= FEWEST_CALLS_CELLS:
         centred = rows - mean if scale is None else (rows - mean) / scale
         scores = scores_of(centred.astype(np.promote_types(dtype, axes.dtype), copy=False), axes)
     else:
@@ -76,13 +76,20 @@ def project_few(
             scores = rows @ axes
         if mean.any():
             scores -= mean.astype(axes.dtype, copy=False) @ axes
-    scores = scores.astype(dtype, copy=False)
-    return scores if scores.size and np.isfinite(scores).all() else None
+    return _if_finite(scores.astype(dtype, copy=False))
+
+
+def _if_finite(values: np.ndarray) -> np.ndarray | None:
+    return values if 0 < values.size == np.count_nonzero(np.isfinite(values)) else None
 
 
 @np.errstate(all="ignore")
 def reconstruct_few(scores: np.ndarray, axes: np.ndarray, mean: np.ndarray) -> np.ndarray | None:
     """`reconstruct` for a few host rows, or None unless the results are sure to be finite."""
+    if len(scores) * axes.shape[1] <= FEWEST_CALLS_CELLS:
+        rows = np.dot(scores.astype(axes.dtype, copy=False), axes)
+        rows += mean
+        return _if_finite(rows)
     # With the mean as one more axis, the rows are written once and never read.
     left = np.ones((len(scores), len(axes) + 1), axes.dtype)
     left[:, :-1] = scores

@@ -24,7 +24,7 @@ class Promise:
 
     @staticmethod
     def of(dtype: np.dtype) -> "Promise":
-        return SINGLE if working_dtype(np.dtype(dtype)) == FLOAT32 else DOUBLE
+        return SINGLE if working_dtype(np.dtype(dtype)) is FLOAT32 else DOUBLE
 
     def variance_error(self, values: np.ndarray, top: float) -> np.ndarray:
         values = np.maximum(values, 0)

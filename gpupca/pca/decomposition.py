@@ -38,6 +38,9 @@ class Decomposition:
             self.dtype,
         )
 
+    def with_components(self, components: np.ndarray) -> "Decomposition":
+        return Decomposition(**vars(self) | {"components": components})
+
     def leading(self, count: int) -> "Decomposition":
         if count >= len(self.variances):
             return self

@@ -18,7 +18,7 @@ from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.grid import Grid
 from gpupca.linalg.mending import Mending
 from gpupca.linalg.orthogonal import factor_eigenpairs, scatter_factor, triangular_factor
-from gpupca.linalg.precision import EXACT, Doubt, scatter_costs, settle
+from gpupca.linalg.precision import EXACT, Doubt, scatter_costs, settle, takes_float64
 from gpupca.linalg.promise import Promise
 from gpupca.linalg.rounding import EIGH_ERROR, doubtful, errors_along, tolerances
 from gpupca.pca.decomposition import Decomposition
@@ -41,7 +41,7 @@ def solve_by_svd(job: Job) -> Decomposition:
     factor = triangular_factor(job.backend, job.tall_view(columns))
     with job.backend.dense_work(len(factor)):
         pairs = Eigenpairs(*factor_eigenpairs(job.backend, factor))
-    return job.finish(columns, *_wanted(job, pairs, float(pairs.values.sum())))
+    return job.finish(columns, *_wanted(job, pairs))
 
 
 def solve_by_scatter(job: Job) -> Decomposition:
@@ -55,9 +55,9 @@ def solve_by_scatter(job: Job) -> Decomposition:
 
 
 def _costs(job: Job) -> dict[str, float]:
-    if job.promise.dtype == FLOAT64 and job.source.stored is None:
-        return {"float64": 0.0}
     source, (n, d) = job.source, job.source.shape
+    if takes_float64((max(n, d), min(n, d)), source.dtype, source.stored):
+        return {"float64": 0.0}
     # The columns' scatter is scaled afterwards, and the rows' cannot be.
     whole = job.weights is None and source.fill is None and (n >= d or job.scale is False)
     count = 0 if isinstance(job.selection, float) else job.count or min(n, d)
@@ -81,7 +81,7 @@ def _attempt(job: Job, ways: dict[str, Grid | Conditioning], arithmetic: str) ->
     return _Trial(job, arithmetic, *formed, found).judge()
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Trial:
     """The eigenpairs of a scatter that was formed in one arithmetic."""
 
@@ -91,11 +91,14 @@ class _Trial:
     scatter: Scatter
     found: Eigenpairs
 
+    def __post_init__(self) -> None:
+        self.wanted = self._wanted(self.found)
+
     def judge(self) -> Outcome:
         job, order = self.job, len(self.scatter.matrix)
-        pairs, tail = self._wanted(self.found)
+        pairs, tail = self.wanted
         if not doubtful(job.backend, self.scatter, pairs, job.promise, tail, self._rest(pairs)):
-            return job.finish(self.columns, pairs, tail, exact=self.arithmetic in EXACT)
+            return self._finish(pairs, tail)
         final = self.arithmetic in EXACT and self.arithmetic != "sparse"
         if not final and (job.promise.dtype != FLOAT32 or self.found.values[0] == 0):
             return None
@@ -103,7 +106,7 @@ class _Trial:
         if final:
             # Those left out were judged by the worst that they could be, and may hold one by one.
             if complete and not doubtful(job.backend, self.scatter, self.found, job.promise, 0, 0):
-                return self._finish(self.found)
+                return self._finish(pairs, tail)
             return Doubt(self._refined if complete else self._completed)
         # One spare, since mending may move the count that a fraction asks for.
         count = pairs.vectors.shape[1] + isinstance(job.selection, float)
@@ -132,35 +135,36 @@ class _Trial:
             self.job.note(f"{' and '.join(mending.arithmetics)} to mend {count}")
         if (mended := mending.run(self._data_to_mend())) is None:
             return None
-        pairs = self._wanted(mended.pairs)[0]
+        pairs, tail = self._wanted(mended.pairs)
         holds = mended.holds(pairs.vectors.shape[1], self._rest(pairs), self.job.promise)
-        return self._finish(mended.pairs) if holds else None
+        return self._finish(pairs, tail) if holds else None
 
     def _refined(self) -> Decomposition:
         job = self.job
         job.note("refinement")
         data = self._data_to_mend()
-        return self._finish(refine(job.backend, data, self.scatter, self.found, job.promise))
+        refined = refine(job.backend, data, self.scatter, self.found, job.promise)
+        return self._finish(*self._wanted(refined))
 
     def _data_to_mend(self) -> Centred:
         job, data = self.job, self.job.tall_view(self.columns)
         # A rule such as "mle" has yet to choose its count.
         if job.early is None or job.promise.dtype != FLOAT32 or isinstance(job.selection, str):
             return data
-        return job.early.tap(job.backend, data, self._wanted(self.found)[0].vectors)
+        return job.early.tap(job.backend, data, self.wanted[0].vectors)
 
     def _wanted(self, pairs: Eigenpairs) -> tuple[Eigenpairs, float]:
-        trace = pairs.values.sum()
-        if len(pairs.values) < len(pairs.vectors):
-            trace += float(self.scatter.matrix.trace()) - self.found.values.sum()
-        return _wanted(self.job, pairs, float(trace))
+        if len(pairs.values) == len(pairs.vectors):
+            return _wanted(self.job, pairs)
+        unknown = float(self.scatter.matrix.trace()) - float(self.found.values.sum())
+        return _wanted(self.job, pairs, unknown)
 
     def _rest(self, pairs: Eigenpairs) -> int:
         n, d = self.job.source.shape
         return min(n - self.job.center, d) - pairs.vectors.shape[1]
 
-    def _finish(self, pairs: Eigenpairs) -> Decomposition:
-        return self.job.finish(self.columns, *self._wanted(pairs), exact=self.arithmetic in EXACT)
+    def _finish(self, pairs: Eigenpairs, tail: float) -> Decomposition:
+        return self.job.finish(self.columns, pairs, tail, exact=self.arithmetic in EXACT)
 
 
 def refine(
@@ -196,11 +200,10 @@ def refine(
     return Eigenpairs(np.minimum.accumulate(np.concatenate([pairs.values[:kept], values])), vectors)
 
 
-def _wanted(job: Job, pairs: Eigenpairs, trace: float) -> tuple[Eigenpairs, float]:
-    """The pairs that the result needs, and the sum of the other eigenvalues."""
+def _wanted(job: Job, pairs: Eigenpairs, unknown: float = 0.0) -> tuple[Eigenpairs, float]:
+    """The pairs that the result needs, and the sum of the other values, known and `unknown`."""
     values, count = pairs.values, job.count or len(pairs.values)
     if isinstance(job.selection, float):
-        count = min(count, count_for_fraction(values, trace, job.selection))
-    complete = len(values) == len(pairs.vectors)
-    tail = values[count:].sum() if complete else trace - values[:count].sum()
-    return replace(pairs, vectors=pairs.vectors[:, :count]), float(tail)
+        count = min(count, count_for_fraction(values, values.sum() + unknown, job.selection))
+    tail = float(values[count:].sum()) + unknown
+    return Eigenpairs(values, pairs.vectors[:, :count], pairs.steps), tail

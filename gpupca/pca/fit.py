@@ -1,12 +1,11 @@
 """Runs a PCA fit: plan it, solve it, keep the components asked for."""
 
 import math
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from gpupca.backends.base import Backend, Hardware
+from gpupca.backends.base import Backend
 from gpupca.linalg.centring import Scale, measure_columns
 from gpupca.linalg.plan import Plan
 from gpupca.linalg.quantiles import interquartile_range
@@ -16,7 +15,7 @@ from gpupca.pca.early_scores import EarlyScores
 from gpupca.pca.forecast import forecast
 from gpupca.pca.iterative import solve_by_krylov
 from gpupca.pca.job import Job
-from gpupca.pca.plan import Route, Workload, krylov_count_limit, routes, sample_seconds
+from gpupca.pca.plan import Route, Workload, krylov_count_limit, plain_route, routes, sample_seconds
 from gpupca.pca.selection import Selection
 from gpupca.sources.base import Source
 
@@ -40,11 +39,7 @@ def decompose(
     early: EarlyScores | None = None,
 ) -> tuple[Decomposition, Plan]:
     """PCA within the promise. Call it inside `backend.activate()`."""
-    work, hardware = Workload.of(source, n_components), backend.hardware()
-    options = routes(work, hardware, solver)
-    if isinstance(n_components, int | float) and (seconds := sample_seconds(options)):
-        work = replace(work, forecast=forecast(backend, source, center, scale, seconds))
-        options = routes(work, hardware, solver)
+    work, options = _planned(backend, source, n_components, center, scale, solver)
     route = options[0]
     robust = isinstance(scale, str) and scale == "robust"
     if route.solver != "covariance" or robust:
@@ -57,17 +52,36 @@ def decompose(
         measured = measure_columns(backend, source, scale=spread, weights=weights)
         job.scale, job.passes = cast(np.ndarray, measured.scale), 1
     reason = REASONS[route.solver] if solver == "auto" else f"svd_solver={solver!r}"
-    found = _follow(job, work, hardware, *options)
+    found = _follow(job, work, *options)
     if found is None:
         route, reason = options[1], "the spectrum proved too flat for Krylov"
-        found = _follow(job, work, hardware, route)
+        found = _follow(job, work, route)
         assert found is not None
     plan = Plan(backend.name, route.solver, job.arithmetic, job.passes, route.state_bytes, reason)
     return found, plan
 
 
+def _planned(
+    backend: Backend,
+    source: Source,
+    selection: Selection,
+    center: bool,
+    scale: Scale | str,
+    solver: str,
+) -> tuple[Workload, list[Route]]:
+    work = Workload(*source.shape, selection, source.dtype, source.stored)
+    if (only := plain_route(work, solver)) is not None:
+        return work, [only]
+    work, hardware = Workload.of(source, selection), backend.hardware()
+    options = routes(work, hardware, solver)
+    if isinstance(selection, int | float) and (seconds := sample_seconds(options)):
+        work.forecast = forecast(backend, source, center, scale, seconds)
+        options = routes(work, hardware, solver)
+    return work, options
+
+
 def _follow(
-    job: Job, work: Workload, hardware: Hardware, route: Route, fallback: Route | None = None
+    job: Job, work: Workload, route: Route, fallback: Route | None = None
 ) -> Decomposition | None:
     """None if the fallback has turned out to be the quicker way."""
     if route.solver == "svd":
@@ -76,7 +90,7 @@ def _follow(
         with job.backend.dense_work(work.short):
             return solve_by_scatter(job)
     seconds = math.inf if fallback is None else fallback.seconds
-    patience = seconds / route.pass_seconds
+    patience, hardware = seconds / route.pass_seconds, job.backend.hardware()
     most = math.inf if work.count else krylov_count_limit(work, hardware, seconds)
     found = solve_by_krylov(job, route.block, patience, most, route.arithmetic)
     if found is None and fallback is None:

@@ -95,10 +95,10 @@ def _out_of_range(squares: np.ndarray) -> bool:
 
 def _standardised(backend: Backend, raw: Scatter, columns: Columns) -> Scatter:
     """Move a scatter from the origin to the mean, and scale it, in place."""
-    drift = raw.sums / np.sqrt(columns.weight) * (columns.data.origin is not None)
+    drift = raw.sums * ((columns.data.origin is not None) / columns.weight**0.5)
     matrix, on_backend = raw.matrix, backend.asarray(drift)
     matrix -= on_backend[:, None] * on_backend
-    centred = replace(raw, sums=drift)
+    centred = Scatter(matrix, drift, raw.squares, raw.rounding)
     if columns.scale is None:
         return centred
     # A constant column is zero exactly, whatever dither or underflow floor it was given.

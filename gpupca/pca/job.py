@@ -1,6 +1,6 @@
 """One PCA fit: what was asked, the work done so far, and the steps that all solvers share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -86,7 +86,7 @@ class Job(Record):
             axes = self._from_left(columns, pairs.values[: axes.shape[1]], axes, exact)
         components = backend.transposed(axes)
         orient(components, backend)
-        found = replace(found, components=backend.to_host(components))
+        found = found.with_components(backend.to_host(components))
         return found if early else found.leading(self.select(found))
 
     def spectrum(

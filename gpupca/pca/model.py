@@ -1,6 +1,6 @@
 """What a fitted model needs, beside its public attributes, to whiten and to give likelihoods."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -32,17 +32,15 @@ class LinearModel:
         noise = float(found.unexplained / others) if others > 0 else 0.0
         top = float(found.variances[0]) if count else noise
         smallest = float(found.variances[-1]) if count else noise
-        squares = mean_squares(found.mean, found.column_variances, found.scale)
         # Most models are far from null along any direction, which takes little work to see.
-        if min(noise or smallest, smallest) ** 0.5 > null_deviation(
-            top, squares.max(), found.dtype
-        ):
-            live, noise_is_live = np.ones(count, bool), noise > 0
+        if _far_from_null(min(noise or smallest, smallest), top, found.mean, found.scale):
+            live, noise_is_live = found.variances > 0, noise > 0
         else:
             live, noise_is_live = found.live(), False
             smallest = float(found.variances[live].min(initial=top))
             if noise:
                 # The directions left out hold the part of each column that the components do not.
+                squares = mean_squares(found.mean, found.column_variances, found.scale)
                 kept = np.einsum("kj,kj->j", found.components, found.components)
                 typical = np.maximum(1 - kept, 0) @ squares / (d - count)
                 noise_is_live = bool(np.sqrt(noise) > null_deviation(top, typical, found.dtype))
@@ -60,17 +58,18 @@ class LinearModel:
         scale: np.ndarray | None,
     ) -> "LinearModel":
         """For an estimator's arrays as they are now: users assign others, and write into them."""
-        top, smallest = float(variances.max(initial=0)), float(variances.min(initial=np.inf))
-        scaled = mean if scale is None else mean / scale
-        if smallest > FAR_FROM_NULL * (top + np.square(scaled).sum()):
+        values = variances.tolist() or [0.0]
+        top, smallest = max(values), min(values)
+        if _far_from_null(smallest, top, mean, scale):
             live = variances > 0
         else:
-            # No column varies more than the first component, unless `var` is another model's.
+            # `var` may be left over from a model in larger units.
             most = top if scale is None else top * scale**2
             var = np.minimum(np.inf if var is None else var, most)
             live = live_directions(variances, components, mean, var, scale, components.dtype)
             smallest = float(variances[live].min(initial=top))
-        return replace(self, live=live, steep=smallest < STEEP**2 * top)
+        others = self.total_variance, self.noise, self.noise_is_live
+        return LinearModel(live, *others, smallest < STEEP**2 * top, self.remainder)
 
     def exact(self, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`components` with the digits that rounding took, and which of them are not null.
@@ -96,7 +95,7 @@ class LinearModel:
     def whitening_axes(self, components: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Columns that give scores of unit variance, and 0 along null directions."""
         axes, live = self.exact(components)
-        return axes.T * (live / np.sqrt(np.where(live, variances, 1.0)))
+        return axes.T * (live / np.sqrt(variances + ~live))
 
     def gaussian(
         self, components: np.ndarray, variances: np.ndarray
@@ -104,6 +103,12 @@ class LinearModel:
         """The axes, variances and noise of the probabilistic model, without null directions."""
         axes, live = self.exact(components)
         return axes[live], variances[live], self.noise if self.noise_is_live else 0.0
+
+
+def _far_from_null(variance: float, top: float, mean: np.ndarray, scale: np.ndarray | None) -> bool:
+    """Whatever its direction. No column varies more than the first component, `top`."""
+    scaled = mean if scale is None else mean / scale
+    return bool(variance > FAR_FROM_NULL * (top + np.add.reduce(scaled * scaled)))
 
 
 def covariance_power(

@@ -23,10 +23,11 @@ STEEP = 1e-3  # the least variance, over the largest, that float32 products reso
 # A sample may show Krylov to be this many times better placed than it seemed ...
 MOST_GAINED = 2.0
 SAMPLE_COST = 0.03  # ... and is worth this much of the fit's time
+UNASKED_BYTES = 2 << 20  # of state: less than a pass takes for its blocks
 SVD_SLOWDOWN = 3  # beside an eigendecomposition of the same order
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Workload:
     rows: int
     columns: int
@@ -79,7 +80,7 @@ class Workload:
         return self.forecast.span(self.likely_count) < STEEP
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Route:
     """One way to do a workload, and what it should cost."""
 
@@ -90,6 +91,14 @@ class Route:
     order: int  # of its largest eigendecomposition
     block: int = 0  # Krylov vectors a pass
     pass_seconds: float = 0.0
+
+
+def plain_route(work: Workload, solver: str) -> Route | None:
+    """The route of work that has only one, and too little state to ask the hardware about."""
+    if solver not in ("auto", "covariance_eigh") or work.short >= SHORT:
+        return None
+    name, state = _scatter_state(work)
+    return Route(name, "", 0.0, state, work.short) if state <= UNASKED_BYTES else None
 
 
 def routes(work: Workload, hardware: Hardware, solver: str = "auto") -> list[Route]:
@@ -182,13 +191,23 @@ def _scatter(work: Workload, hardware: Hardware) -> Route:
     seconds += work.fetch_seconds - work.product_fetch_seconds
     if work.is_steep and arithmetic not in EXACT:
         seconds += eigen + min(costs["float64"], seconds)  # to mend it, or to form it again
-    # Rules that look for the noise keep few components, and only those are turned into axes.
-    axes = work.count or (min(order, FIRST_COUNT) if work.selection in RULES else order)
     if wide:
-        seconds += _other_passes(work, hardware, axes)
-    state = cost.eigh_bytes(order) + _result_bytes(work, axes if wide else work.count or 0)
-    # Even a few components need all the pairs, should they have to be refined.
-    return Route("gram" if wide else "covariance", arithmetic, seconds, state, order)
+        seconds += _other_passes(work, hardware, _axes_made(work))
+    name, state = _scatter_state(work)
+    return Route(name, arithmetic, seconds, state, order)
+
+
+def _axes_made(work: Workload) -> int:
+    # Rules that look for the noise keep few components, and only those are turned into axes.
+    return work.count or (min(work.short, FIRST_COUNT) if work.selection in RULES else work.short)
+
+
+def _scatter_state(work: Workload) -> tuple[str, int]:
+    """The solver's name and its bytes. Even a few components may need all pairs, to be refined."""
+    name, axes = "covariance", work.count or 0
+    if work.rows < work.columns:
+        name, axes = "gram", _axes_made(work)
+    return name, cost.eigh_bytes(work.short) + _result_bytes(work, axes)
 
 
 def _svd(work: Workload, hardware: Hardware) -> Route:

@@ -15,12 +15,18 @@ Chunk = Any
 CHUNK_BYTES = 48 << 20
 GATHERED_VALUE_BYTES = 40  # about what it takes to gather one value of a sparse chunk
 SAMPLE_ROWS = 256
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
     """float32 for the types that it holds exactly, else float64."""
     narrow = dtype.itemsize <= 2 or (dtype.kind == "f" and dtype.itemsize == 4)
-    return np.dtype(np.float32 if narrow else np.float64)
+    return FLOAT32 if narrow else FLOAT64
+
+
+def is_small_integer(dtype: np.dtype) -> bool:
+    """Of 8 bits, or bool: the products of such values can be summed exactly."""
+    return dtype.itemsize == 1 and dtype.kind in "biu"
 
 
 def common_dtype(kinds: set[np.dtype]) -> np.dtype:
@@ -56,9 +62,15 @@ class Source(ABC):
     in_memory: bool = False  # dense chunks are views, so reading any rows is free
     assembled: bool = False  # from shards or lazy blocks: the user's object is no matrix in memory
     distributed: bool = False  # the values lie on a cluster's workers, so reading fetches them
+    lazy: bool = False  # results by row are a graph, to be computed later
     missing_code: int | None = None  # the 8-bit value that stands for NaN in the chunks
     fill: np.ndarray | None = None  # by column, in float64: what the passes take a NaN for
     tracked: Any = None  # the user's tensor, if results should carry its gradient
+
+    @property
+    def width(self) -> int:
+        """The count of columns, without the pass that counting a lazy frame's rows takes."""
+        return self.shape[1]
 
     @property
     def may_wait(self) -> bool:

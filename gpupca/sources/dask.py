@@ -1,5 +1,6 @@
 """Dask arrays and frames, as bands of whole rows or of whole columns."""
 
+import math
 import os
 from collections.abc import Iterator
 from functools import cached_property
@@ -39,7 +40,7 @@ def is_dask(X: Any) -> bool:
 class DaskSource(Source):
     """The cluster backend sends work to the `bands`. `read`, `take` and `chunks` fetch rows."""
 
-    distributed = True
+    distributed = lazy = True
 
     def __init__(self, X: Any, allow_missing: bool = False) -> None:
         # `example` has X's columns and one made-up row, to check them without computing anything.
@@ -91,6 +92,10 @@ class DaskSource(Source):
     def shape(self) -> tuple[int, int]:  # type: ignore[override]
         return check_shape(self._counted.shape)
 
+    @property
+    def width(self) -> int:
+        return self.example.shape[1]
+
     @cached_property
     def order(self) -> RowOrder:
         return RowOrder(self.shape, self._counted.numblocks[0])
@@ -109,11 +114,18 @@ class DaskSource(Source):
         """
         import dask
 
+        if self._is_small:
+            return None
         lengths, chunks = self._chunks(self.in_columns)
         count = min(len(chunks), os.cpu_count() or 1)
         self._head[:] = dask.persist(*chunks[:count], optimize_graph=False)
         counts = dask.delayed(_stored_values)(self._head).compute(optimize_graph=False)
         return None if counts is None else counts * sum(lengths) // sum(lengths[:count])
+
+    @property
+    def _is_small(self) -> bool:
+        """Whether it is one band even if dense, so that its kind is not worth a round trip."""
+        return math.prod(self.shape) * self.dtype.itemsize <= BAND_BYTES[0]
 
     def waves(self, transposed: bool) -> int:
         """The equal runs in which the bands must be computed, each from all of the chunks."""
@@ -149,7 +161,7 @@ class DaskSource(Source):
     def _chunks(self, transposed: bool) -> tuple[tuple[int, ...], list[Any]]:
         """The lengths and the delayed values of those that are not empty."""
         if transposed not in self._delayed:
-            sparse = transposed != self.in_columns and self.stored is not None
+            sparse = transposed != self.in_columns and (self._is_small or self.stored is not None)
             array = _in_bands(self._counted, transposed, sparse)
             pairs = zip(array.chunks[transposed], array.to_delayed().ravel(), strict=True)
             lengths, chunks = zip(*(pair for pair in pairs if pair[0]), strict=True)

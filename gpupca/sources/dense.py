@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import Chunk, Source
+from gpupca.sources.base import FLOAT32, FLOAT64, Chunk, Source
 from gpupca.sources.checks import (
     LARGEST_EXACT,
     check_shape,
@@ -16,7 +16,6 @@ from gpupca.sources.checks import (
     refuse_large_integers,
 )
 
-_PLAIN = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
 # NumPy turns these objects into floats without a word.
 _NOT_REAL = (np.datetime64, np.timedelta64, np.complexfloating)
 
@@ -61,29 +60,30 @@ def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 class DenseSource(Source):
     """Chunks are views, unless the values need converting, which is done a chunk at a time."""
 
+    _unchecked = False  # for integers that float64 would round
+
     def __init__(self, array: Any) -> None:
-        self.dtype = array.dtype if array.dtype in _PLAIN else chunk_dtype(array.dtype)
-        self.shape = check_shape(array.shape)
+        self.dtype = array.dtype
+        if self.dtype not in (FLOAT32, FLOAT64):
+            self.dtype = chunk_dtype(array.dtype)
+            self._unchecked = is_wide_integer(self.dtype)
+        self.shape = array.shape if array.ndim == 2 and array.size else check_shape(array.shape)
         self.in_memory = self.dtype == array.dtype
-        self._unchecked = is_wide_integer(self.dtype)
         if isinstance(array, np.ndarray):
             self.array = np.asarray(array)  # a plain view: np.matrix multiplies differently
             self.in_memory &= array.flags.aligned
         else:
             self.array, self.device = array, array.device.id
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
-        return self._select(rows, columns)
-
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
-        return self._select(indices, columns)
-
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
+    def read(self, rows: slice | np.ndarray, columns: slice = slice(None)) -> Chunk:
         if self._unchecked:
             refuse_large_integers(self.array, self.column_name)
             self._unchecked = False
         values = self.array[rows, columns]
         return values if self.in_memory else self._converted(values, columns)
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
+        return self.read(indices, columns)
 
     def _converted(self, values: np.ndarray, columns: slice) -> Chunk:
         try:

@@ -12,15 +12,6 @@ from gpupca.sources.dask import DaskSource, lies_on_gpu
 from gpupca.sources.shards import Shards
 
 
-def width_of(source: Source) -> int:
-    """The count of columns, without the pass that counting a lazy frame's rows takes."""
-    return (source.example if isinstance(source, DaskSource) else source).shape[1]
-
-
-def is_lazy(source: Source) -> bool:
-    return isinstance(source, DaskSource)
-
-
 def deferred(
     source: Source, function: Callable[[Any], Any], shape: tuple[int, ...], dtype: np.dtype
 ) -> Any:

@@ -97,7 +97,7 @@ class MaskedAsNan(DenseSource):
         self.mask = np.ma.getmaskarray(array)
         self.dtype, self.in_memory = working_dtype(self.dtype), False
 
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
+    def read(self, rows: slice | np.ndarray, columns: slice = slice(None)) -> Chunk:
         values = self.array[rows, columns]
         chunk = np.full(values.shape, np.nan, self.dtype)
         np.copyto(chunk, values, casting="unsafe", where=~self.mask[rows, columns])

@@ -16,7 +16,6 @@ def _one_blas_thread():
 def cpu(request, monkeypatch):
     """A three-thread backend that sends small inputs down each of the paths of large ones."""
     monkeypatch.setattr(backend, "THREAD_CELLS", 1)
-    monkeypatch.setattr(backend, "UNTHREADED_WORK", 0)
     if request.param != "numpy":
         monkeypatch.setattr(machine, "COMPILED_CELLS", 0)
         monkeypatch.setattr(machine, "IS_X86", request.param != "blas")

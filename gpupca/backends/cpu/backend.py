@@ -1,12 +1,11 @@
 """Runs each pass on the host, with the threads that it deserves."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from gpupca.backends.base import (
     FLOAT32,
@@ -29,7 +28,7 @@ from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
 THREAD_CELLS = 1 << 17  # the least that is worth waking a thread for
-UNTHREADED_WORK = 1 << 13  # multiply-adds too few for any BLAS to share out
+SHORT_DOTS = 1 << 9  # cells, up to which setting up einsum takes longer than the sums
 # Below this order BLAS's threads gain little, and then spin on the cores that a pass needs.
 THREADED_ORDER = 600
 PARTIAL_ORDER = 24  # below this, one call of a driver beats several of its steps
@@ -75,6 +74,11 @@ class CpuBackend(Backend):
             return left @ right
         return shared_product(left, right, min(threads, self.threads or allowed_threads()))
 
+    def dots(self, left: Array, right: Array, axis: int) -> Array:
+        if left.size <= SHORT_DOTS and left.shape == right.shape:
+            return np.vecdot(left, right, axis=axis)
+        return super().dots(left, right, axis)
+
     def transposed(self, matrix: Array) -> Array:
         if matrix.size < 4 * THREAD_CELLS:
             return super().transposed(matrix)
@@ -88,7 +92,7 @@ class CpuBackend(Backend):
         return np.asarray(array, dtype)
 
     def to_host(self, array: Any) -> np.ndarray:
-        return array.toarray() if scipy.sparse.issparse(array) else np.asarray(array)
+        return array.toarray() if hasattr(array, "toarray") else np.asarray(array)
 
     def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return np.empty(shape, dtype)
@@ -103,8 +107,8 @@ class CpuBackend(Backend):
         max_rows: int | None = None,
         implicit: bool = False,
     ) -> Any:
-        with self._walk(data, implicit=implicit) as walk:
-            return block_passes.fold(walk, function, dtype, combine, max_rows, implicit)
+        arguments = function, dtype, combine, max_rows, implicit
+        return self._walk(block_passes.fold, data, *arguments, implicit=implicit)
 
     def map(
         self,
@@ -127,57 +131,50 @@ class CpuBackend(Backend):
 
     def column_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
         passes, data = choices.by_column(data) if is_large(data) else (block_passes, data)
-        with self._walk(data) as walk:
-            return passes.column_sums(walk)
+        return self._walk(passes.column_sums, data)
 
     def observed_sums(self, data: Centred) -> tuple[np.ndarray, np.ndarray]:
         if not is_large(data):
             return super().observed_sums(data)
         passes, data = choices.by_column(data)
-        with self._walk(data) as walk:
-            return passes.observed_sums(walk)
+        return self._walk(passes.observed_sums, data)
 
     def scatter(self, data: Centred, arithmetic: str, seed: int = 0) -> Scatter:
         """Where the kernels of an arithmetic do not apply, BLAS does better than asked."""
         if arithmetic == "int8" and not choices.stays_whole(data):
             arithmetic = "float64"
         dtype = FLOAT32 if arithmetic in ("int16", "grid", "float32") else FLOAT64
-        if data.shape[0] * data.shape[1] ** 2 < UNTHREADED_WORK:
-            with np.errstate(all="ignore"):
-                return block_passes.scatter(Walk(data, 1, False, self.threads != 1), dtype)
-        if is_large(data) and arithmetic == "sparse" and data.source.stored is not None:
-            with self._walk(data) as walk:
-                return compiled().sparse.scatter(walk)
-        if choices.suits_narrow_scatter(data, dtype):
-            with self._walk(data) as walk:
-                return compiled().narrow.scatter(walk)
-        if choices.suits_panels(data, dtype, asked=arithmetic in machine.INTEGER_RATES):
-            with self._walk(data) as walk:
-                return compiled().panel.scatter(walk, arithmetic.replace("sparse", "float64"), seed)
+        large = is_large(data)
+        if large and arithmetic == "sparse" and data.source.stored is not None:
+            return self._walk(compiled().sparse.scatter, data)
+        if large and choices.suits_narrow_scatter(data, dtype):
+            return self._walk(compiled().narrow.scatter, data)
+        # A caller that asks for the kernels' arithmetic may be bringing one small batch of many.
+        if (large or arithmetic in machine.INTEGER_RATES) and choices.suits_panels(data, dtype):
+            form = arithmetic.replace("sparse", "float64")
+            return self._walk(compiled().panel.scatter, data, form, seed)
         # Each thread holds a product and a sum. If they are too large, BLAS's threads share one.
         d = data.shape[1]
-        with self._walk(data, cell_work=d // 2, thread_bytes=16 * d * d) as walk:
-            return block_passes.scatter(walk, dtype)
+        return self._walk(block_passes.scatter, data, dtype, work=d // 2, thread_bytes=16 * d * d)
 
     def conditioned_scatter(self, data: Centred, pivots: np.ndarray, slopes: np.ndarray) -> Scatter:
-        with self._walk(data) as walk:
-            return compiled().panel.scatter(walk, "int16", 0, (pivots, slopes))
+        return self._walk(compiled().panel.scatter, data, "int16", 0, (pivots, slopes))
 
     def project(self, data: Centred, axes: Array, out: Any, *, implicit: bool = False) -> bool:
-        count = axes.shape[1]
         if implicit and data.source.stored is not None:
             return self._project_stored(data.for_products(), axes, out)
-        with self._walk(data, cell_work=count) as walk:
-            if choices.suits_narrow_product(data, axes):
-                return compiled().narrow.project(walk, axes, out)
-            if choices.suits_fused_product(data, axes):
-                return compiled().product.project(walk, axes, out)
-            return block_passes.multiply(walk, axes, None, out)
+        project = block_passes.multiply
+        if choices.suits_fused_product(data, axes):
+            narrow = choices.suits_narrow_product(data, axes)
+            project = (compiled().narrow if narrow else compiled().product).project
+        return self._walk(project, data, axes, out, work=axes.shape[1])
 
     def reconstruct(self, scores: Source, axes: Array, mean: Array, out: Any) -> bool:
+        def multiply(walk: Walk) -> bool:
+            return block_passes.multiply(replace(walk, compiled=False), axes, out, mean)
+
         count, d = axes.shape
-        with self._walk(Centred(scores), cell_work=d + CELL_WORK * d // count) as walk:
-            return block_passes.multiply(replace(walk, compiled=False), axes, mean, out)
+        return self._walk(multiply, Centred(scores), work=d + CELL_WORK * d // count)
 
     def normal_product(self, data: Centred, vectors: Array, *, implicit: bool = False) -> Array:
         if implicit and data.source.stored is not None:
@@ -192,16 +189,15 @@ class CpuBackend(Backend):
             passes = compiled().product if choices.suits_fused_product(data, vectors) else None
         if passes is None:
             return super().normal_product(data, vectors, implicit=implicit)
-        with self._walk(data, cell_work=2 * vectors.shape[1]) as walk:
-            return passes.normal_product(walk, vectors)
+        return self._walk(passes.normal_product, data, vectors, work=2 * vectors.shape[1])
 
     def projected_scatter(
         self, data: Centred, axes: Array, exact: Array | None = None
     ) -> tuple[Array, Array | None]:
         if not choices.suits_fused_product(data, axes):
             return super().projected_scatter(data, axes, exact)
-        with self._walk(data, cell_work=axes.shape[1]) as walk:
-            return compiled().product.projected_scatter(walk, axes, exact)
+        scatter = compiled().product.projected_scatter
+        return self._walk(scatter, data, axes, exact, work=axes.shape[1])
 
     def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
         if count and count < len(matrix) and len(matrix) >= PARTIAL_ORDER:
@@ -217,22 +213,30 @@ class CpuBackend(Backend):
             with np.errstate(all="ignore"):
                 return store(out, slice(None), product)
         passes = compiled().sparse
-        with self._walk(data.T if across else data, 8 * axes.shape[1], implicit=True) as walk:
-            return (passes.transposed_product if across else passes.project)(walk, axes, out)
+        project, data = (passes.transposed_product, data.T) if across else (passes.project, data)
+        return self._walk(project, data, axes, out, work=8 * axes.shape[1], implicit=True)
 
     def _blas(self, mode: Mode) -> AbstractContextManager[Any]:
         return nullcontext() if self.threads == 1 else blas_mode(mode)
 
-    @contextmanager
+    # Passes report non-finite values through their results.
+    @np.errstate(all="ignore")
     def _walk(
-        self, data: Centred, cell_work: int = 0, thread_bytes: int = 0, implicit: bool = False
-    ) -> Iterator[Walk]:
+        self,
+        function: Callable[..., Any],
+        data: Centred,
+        *arguments: Any,
+        work: int = 0,
+        thread_bytes: int = 0,
+        implicit: bool = False,
+    ) -> Any:
+        """`function` of a walk over `data` that does `work` multiply-adds for each cell."""
         n, d = data.shape
         cells = data.source.stored + n if implicit and data.source.stored is not None else n * d
-        threads = max(1, cells * (CELL_WORK + cell_work) // (CELL_WORK * THREAD_CELLS))
+        threads = max(1, cells * (CELL_WORK + work) // (CELL_WORK * THREAD_CELLS))
         if threads > 1:
             threads = min(threads, self.threads or allowed_threads())
         crowded = threads * thread_bytes > 2 * BUDGET_BYTES
-        # Passes report non-finite values through their results.
-        with self._blas("users" if crowded else "single"), np.errstate(all="ignore"):
-            yield Walk(data, 1 if crowded else threads, is_large(data), self.threads != 1)
+        walk = Walk(data, 1 if crowded else threads, is_large(data), self.threads != 1)
+        with self._blas("users" if crowded else "single"):
+            return function(walk, *arguments)

@@ -25,14 +25,8 @@ from gpupca.sources.centred import Centred
 BLOCK_CELLS = 1 << 18  # still in the cache, and enough that threads seldom wait for Python's lock
 FEWEST_ROWS = 512  # BLAS is slow on fewer
 SUMMED_ROWS = 4096  # float32 sums lose digits over more
-SPARSE_ROWS = 1 << 14
+LONGEST_BLOCK, SPARSE_ROWS = 1 << 15, 1 << 14
 TURN_BLOCKS = 16
-
-
-def _block_maker(walk: Walk, centring: Centring) -> BlockMaker:
-    if not walk.compiled:
-        return BlockMaker(centring)
-    return compiled().pieces.Reader(centring)
 
 
 def fold(
@@ -44,16 +38,24 @@ def fold(
     implicit: bool = False,
 ) -> Any:
     data, (n, d) = walk.data, walk.data.shape
-    centring = Centring(data, dtype)
+    centring, most = Centring(data, dtype), max_rows or n
     implicit &= data.source.stored is not None
-    step = SPARSE_ROWS
-    if not implicit:
-        most = SUMMED_ROWS if dtype != FLOAT64 and combine is not every else 8 * SUMMED_ROWS
-        most = min(most, max(1, BUDGET_BYTES // (walk.threads * d * centring.dtype.itemsize)))
-        step = min(max(BLOCK_CELLS // d // 64 * 64, FEWEST_ROWS), most)
-    step = min(step, max_rows or n)
-    threads = walk.threads_within_budget(d * centring.dtype.itemsize)
-    makers = [_block_maker(walk, centring) for _ in range(threads)]
+    if dtype != FLOAT64 and combine is not every and not implicit:
+        most = min(most, SUMMED_ROWS)
+    alone = walk.threads == 1 and data.source.in_memory and not walk.compiled
+    if alone and n * d <= BLOCK_CELLS and n <= most:
+        # Small fits are made of overheads.
+        whole, rows = data.source.read(slice(None)), slice(0, n)
+        block = BlockMaker(centring).block(whole.T if data.transposed else whole, rows)
+        return combine(None, function(block.astype(dtype, copy=False), rows))
+
+    row_bytes = d * centring.dtype.itemsize
+    cached = min(max(BLOCK_CELLS // d // 64 * 64, FEWEST_ROWS), LONGEST_BLOCK)
+    room = max(1, BUDGET_BYTES // (walk.threads * row_bytes))
+    step = min(most, SPARSE_ROWS) if implicit else min(most, cached, room)
+    threads = walk.threads_within_budget(row_bytes)
+    maker = compiled().pieces.Reader if walk.compiled else BlockMaker
+    makers = [maker(centring) for _ in range(threads)]
 
     def work(thread: int, chunk: Chunk, start: int, mine: slice) -> Any:
         total = None
@@ -66,10 +68,6 @@ def fold(
             total = combine(total, function(block, rows))
         return total
 
-    if threads == 1 and n <= step * TURN_BLOCKS and data.source.in_memory:
-        # Small fits are made of overheads.
-        whole = data.source.read(slice(None))
-        return work(0, whole.T if data.transposed else whole, 0, slice(0, n))
     parts = walk.split(work, threads, step * TURN_BLOCKS, 64 if n >= 1024 * threads else 1)
     return reduce(combine, parts, next(parts))
 
@@ -78,7 +76,9 @@ def every(total: bool | None, part: bool) -> bool:
     return part and total is not False
 
 
-def multiply(walk: Walk, matrix: np.ndarray, shift: np.ndarray | None, out: np.ndarray) -> bool:
+def multiply(
+    walk: Walk, matrix: np.ndarray, out: np.ndarray, shift: np.ndarray | None = None
+) -> bool:
     """Set `out` to B @ matrix + shift. Returns whether it is finite."""
     dtype, (depth, width) = matrix.dtype, matrix.shape
     addition = None if shift is None else RowOperation(np.add, shift, len(out))
@@ -130,7 +130,7 @@ def scatter(walk: Walk, dtype: np.dtype) -> Scatter:
         return chained_gram(np, block), _sums(walk.data, block, rows)
 
     matrix, sums = fold(walk, moments, dtype)
-    if (matrix != matrix.T).any():  # NumPy 2.0 sends some strided blocks to gemm instead
+    if np.count_nonzero(matrix != matrix.T):  # NumPy 2.0 sends some strided blocks to gemm instead
         matrix = (matrix + matrix.T) / 2
     squares = matrix.diagonal().copy()
     return Scatter(matrix, sums, squares, float_rounding(squares, walk.data.shape[0], dtype))

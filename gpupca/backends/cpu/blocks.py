@@ -88,14 +88,15 @@ class Centring:
         factor = np.ones_like(self.high) if self.factor is None else self.factor
         return self.low * factor, factor
 
-    @cached_property
     def steps(self) -> list[RowOperation]:
         """What NumPy has to do along the features."""
-        shifts = [shift for shift in (self.high, self.low) if np.count_nonzero(shift)]
-        steps: list[tuple[np.ufunc, np.ndarray]] = [(np.subtract, shift) for shift in shifts]
+        rows, steps = self.data.source.shape[0], []
+        for shift in (self.high, self.low):
+            if np.count_nonzero(shift):
+                steps.append(RowOperation(np.subtract, shift, rows))
         if self.factor is not None:
-            steps.append((np.multiply, self.factor))
-        return [RowOperation(*step, self.data.source.shape[0]) for step in steps]
+            steps.append(RowOperation(np.multiply, self.factor, rows))
+        return steps
 
 
 class Buffer:
@@ -114,13 +115,13 @@ class BlockMaker:
     """Makes the blocks of one thread with NumPy. Each overwrites the one before."""
 
     def __init__(self, centring: Centring) -> None:
-        self.centring, self.space = centring, Buffer(centring.dtype)
+        self.centring, self.space, self.steps = centring, Buffer(centring.dtype), centring.steps()
 
     def block(self, piece: Chunk, rows: slice) -> np.ndarray:
         """These rows of B, laid out like `piece`."""
         centring, data = self.centring, self.centring.data
         space, code = self.space.take(piece.shape[0] * piece.shape[1]), data.source.missing_code
-        if isinstance(piece, np.ndarray) and piece.dtype == centring.dtype and centring.steps:
+        if isinstance(piece, np.ndarray) and piece.dtype == centring.dtype and self.steps:
             block = _shaped_like(piece, space)
         else:
             piece = block = copy_into(space, piece)
@@ -129,7 +130,7 @@ class BlockMaker:
         source, target = (piece.T, block.T) if data.transposed else (piece, block)
         samples, features = (slice(None), rows) if data.transposed else (rows, slice(None))
         missing = None if centring.gaps is None else np.isnan(source)
-        for step in centring.steps:
+        for step in self.steps:
             step.apply(source, target, features)
             source = target
         if centring.gaps is not None:

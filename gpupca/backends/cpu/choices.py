@@ -7,7 +7,7 @@ import numpy as np
 from gpupca.backends.base import FLOAT64
 from gpupca.backends.cpu import machine
 from gpupca.backends.cpu.walk import BUDGET_BYTES
-from gpupca.sources.base import working_dtype
+from gpupca.sources.base import is_small_integer, working_dtype
 from gpupca.sources.centred import Centred
 from gpupca.sources.sparse import chunk_values
 
@@ -27,7 +27,7 @@ def compiled() -> Any:
 
 
 def is_large(data: Centred) -> bool:
-    n, d = data.shape
+    n, d = data.source.shape
     return n * d >= machine.COMPILED_CELLS
 
 
@@ -35,32 +35,26 @@ def stays_whole(data: Centred) -> bool:
     """Whether the cells of B are small whole numbers, whose products the kernels sum exactly."""
     source, origin = data.source, data.origin
     steps = data.offset, data.factor, data.root_weights, source.fill
-    small = source.dtype.kind in "biu" and source.dtype.itemsize == 1
     plain = origin is None or np.array_equal(origin, origin.round().clip(-255, 255))
-    return small and plain and all(step is None for step in steps)
+    return is_small_integer(source.dtype) and plain and all(step is None for step in steps)
 
 
-def suits_panels(data: Centred, dtype: np.dtype, asked: bool = False) -> bool:
-    """The kernels widen values as they read them, but never narrow them.
-
-    A caller that has `asked` for their arithmetic may be bringing one small batch of many.
-    """
-    fits = working_dtype(data.source.dtype).itemsize <= dtype.itemsize
-    return machine.IS_X86 and fits and (asked or is_large(data))
+def suits_panels(data: Centred, dtype: np.dtype) -> bool:
+    """The kernels widen values as they read them, but never narrow them."""
+    return machine.IS_X86 and working_dtype(data.source.dtype).itemsize <= dtype.itemsize
 
 
 def suits_fused_product(data: Centred, vectors: np.ndarray) -> bool:
-    return suits_panels(data, vectors.dtype) and 0 < vectors.shape[1] <= FUSED_VECTORS
+    few = 0 < vectors.shape[1] <= FUSED_VECTORS
+    return few and is_large(data) and suits_panels(data, vectors.dtype)
 
 
 def suits_narrow_scatter(data: Centred, dtype: np.dtype) -> bool:
-    narrow = data.shape[1] <= NARROW_SCATTER and not data.transposed
-    return narrow and dtype == FLOAT64 and is_large(data)
+    return data.shape[1] <= NARROW_SCATTER and not data.transposed and dtype == FLOAT64
 
 
 def suits_narrow_product(data: Centred, axes: np.ndarray) -> bool:
-    narrow = len(axes) <= NARROW_PRODUCT and axes.size <= NARROW_AXES and not data.transposed
-    return narrow and suits_fused_product(data, axes)
+    return len(axes) <= NARROW_PRODUCT and axes.size <= NARROW_AXES and not data.transposed
 
 
 def by_column(data: Centred) -> tuple[Any, Centred]:

@@ -19,7 +19,7 @@ TURN_WORK = 1 << 32
 CELL_WORK = 64  # reading a cell takes about as long as this many multiply-adds
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Walk:
     data: Centred
     threads: int

@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend, Scatter
+from gpupca.backends.base import FLOAT32, Array, Backend, Scatter
 from gpupca.backends.cpu import CpuBackend
 from gpupca.linalg.centring import check_range
 from gpupca.linalg.orthogonal import scatter_factor, triangular_factor
-from gpupca.linalg.precision import EXACT, Doubt, Record, scatter_costs, settle
+from gpupca.linalg.precision import EXACT, Doubt, Record, scatter_costs, settle, takes_float64
 from gpupca.pca.streaming.ledger import HELD, TOLERANCE, Ledger
 from gpupca.sources.centred import Centred
 
@@ -95,7 +95,7 @@ def condense(
 
 def _costs(backend: Backend, data: Centred, dtype: np.dtype, ledger: Ledger) -> dict[str, float]:
     source, (n, d), rows = data.source, data.shape, ledger.rows + data.shape[0]
-    if dtype == FLOAT64 and source.stored is None:
+    if takes_float64((n, d), source.dtype, source.stored):
         return {"float64": 0.0}
     whole = data.root_weights is None and source.fill is None
     costs = scatter_costs(

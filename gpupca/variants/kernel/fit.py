@@ -8,7 +8,6 @@ import numpy as np
 from gpupca.backends.base import FLOAT32, FLOAT64, Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import require_memory
-from gpupca.backends.work import data_bytes
 from gpupca.linalg.eigenpairs import Eigenpairs
 from gpupca.linalg.plan import Plan
 from gpupca.linalg.precision import Record, float_costs, settle
@@ -74,7 +73,7 @@ class KernelJob:
         source = self.source
         if self.landmarks is not None:
             return collect_landmarks(self.backend, source, self.landmarks)
-        size = data_bytes(source) * working_dtype(source.dtype).itemsize // source.dtype.itemsize
+        size = source.nbytes * working_dtype(source.dtype).itemsize // source.dtype.itemsize
         if self.copy or not source.in_memory or source.device is not None:
             remedy = "Set n_landmarks, or pass a float array with copy_X=False."
             require_memory(size, CpuBackend().hardware(), "The copy of X in X_fit_", remedy)

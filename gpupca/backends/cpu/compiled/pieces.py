@@ -8,7 +8,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from gpupca.backends.base import FLOAT32
 from gpupca.backends.cpu.blocks import (
-    BlockMaker,
     Buffer,
     Centring,
     copy_into,
@@ -39,11 +38,11 @@ def is_readable(raw: Chunk) -> bool:
     )
 
 
-class Reader(BlockMaker):
+class Reader:
     """Makes the pieces of one thread, and its blocks in a single sweep."""
 
     def __init__(self, centring: Centring) -> None:
-        super().__init__(centring)
+        self.centring, self.space = centring, Buffer(centring.dtype)
         self.low, self.factor = centring.fused
         self.ones = np.ones(SPARE_CELLS, centring.dtype)
         raw = centring.data.source.dtype

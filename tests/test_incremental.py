@@ -298,3 +298,13 @@ def test_graded_float32_columns_whiten_down_to_the_null_limit():
         X = (cloud(1500, np.geomspace(1, 0.1, 30), seed=seed) * units).astype(np.float32)
         variances = IncrementalPCA(whiten=True).fit_transform(X).var(axis=0, ddof=1, dtype=float)
         np.testing.assert_allclose(variances[variances > 0], 1, atol=1e-3)
+
+
+def test_fit_transform_of_a_list_of_shards_scores_every_row():
+    X, weights = plain(90), np.arange(1.0, 91)
+    model = IncrementalPCA(3)
+    scores = model.fit_transform(np.split(X, [40, 40]), sample_weight=np.split(weights, [40, 40]))
+    assert_promise(model, X, weights=weights)
+    np.testing.assert_allclose(scores, (X - model.mean_) @ model.components_.T, atol=1e-9)
+    with pytest.raises(TypeError, match="reads X twice"):
+        model.fit_transform(iter([X]))

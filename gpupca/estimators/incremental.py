@@ -209,16 +209,16 @@ class IncrementalPCA(LinearProjection):
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, out: Any = None
     ) -> Any:
-        """Fit to one matrix and give its scores.
+        """Fit to one matrix, or to a list of them, and give the scores of all rows.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like of shape (n_samples, n_features), or a list of them
             The rows, which are read twice.
         y : None, default=None
             Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts in the fit.
+        sample_weight : array-like of shape (n_samples,), or a list of them, default=None
+            How many times each row counts in the fit, with one item for each matrix.
         out : array of shape (n_samples, n_components_), default=None
             A float array, memmap or tensor to write the scores to.
 
@@ -234,10 +234,10 @@ class IncrementalPCA(LinearProjection):
         array([[-5.],
                [ 5.]])
         """
-        if is_stream(X):
+        if is_stream(X) and not isinstance(X, list | tuple):
             raise TypeError(
-                "fit_transform takes one matrix, since it reads X twice. Call fit on the "
-                "batches, then transform on each."
+                "fit_transform takes one matrix or a list, since it reads X twice. Call fit on "
+                "the batches, then transform on each."
             )
         with lock_of(self), self._fitting(X) as source:
             check = partial(self._check_scores_ahead, source=source, selection=self.n_components)
@@ -376,8 +376,9 @@ class IncrementalPCA(LinearProjection):
         self._settings: stream.StreamSettings
         self._results: dict[str, Any]
         # A result that the user has assigned would otherwise hide every later one.
-        for name in (RESULTS | {"_assigned"}) & self.__dict__.keys():
+        for name in RESULTS.intersection(self.__dict__):
             del self.__dict__[name]
+        self.__dict__.pop("_assigned", None)
         # One update, so that Ctrl-C cannot leave old results beside a new moments.
         self.__dict__.update(
             _settings=settings, _moments=moments, _results={}, n_samples_seen_=moments.count
@@ -391,12 +392,12 @@ class IncrementalPCA(LinearProjection):
     def _check_parameters(self, d: int) -> stream.StreamSettings:
         for name in ("center", "whiten", "sketch"):
             check_choice(name, getattr(self, name), (True, False))
-        if not (isinstance(self.forget, Real) and 0 <= float(self.forget) < 1):
+        if not (isinstance(self.forget, float | Real) and 0 <= float(self.forget) < 1):
             raise ValueError(f"The 'forget' parameter must be in [0, 1), not {self.forget!r}.")
         size = self.batch_size
         if not (size is None or (isinstance(size, Integral) and size >= 1)):
             raise ValueError(f"The 'batch_size' parameter must be None or a count, not {size!r}.")
-        if isinstance(self.n_components, Integral) and not 0 <= int(self.n_components) <= d:
+        if isinstance(self.n_components, int | Integral) and not 0 <= int(self.n_components) <= d:
             raise ValueError(
                 f"n_components={self.n_components} must be between 0 and n_features={d}."
             )
@@ -416,7 +417,7 @@ def _batches(X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:
 
 def _has_no_rows(batch: Any) -> bool:
     rows = next(iter(getattr(batch, "shape", ())), len(batch) if isinstance(batch, list) else None)
-    return isinstance(rows, Integral) and rows == 0
+    return isinstance(rows, int | Integral) and rows == 0
 
 
 def _paired(X: Any, sample_weight: Any) -> Iterator[tuple[Any, Any]]:

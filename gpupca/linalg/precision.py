@@ -13,6 +13,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Hardware
+from gpupca.linalg.cost import eigen_seconds
+from gpupca.linalg.promise import SINGLE
 from gpupca.sources.base import is_small_integer, working_dtype
 from gpupca.sources.centred import Centred
 
@@ -30,6 +32,9 @@ EXACT = frozenset({"split", "sparse", "int8", "float64"})
 NEGLIGIBLE_WORK = 8e6
 # Up to this order, reading the data takes as long as float64 does.
 NARROW_ORDER = 8
+# Plain float32 is tried for at most one variance in this many ...
+FLOAT32_DEPTH = 4
+DOUBT_RISK = 0.4  # ... and is charged this part of an eigendecomposition
 # Dither averages out over the long side, so 16-bit products need it to be long.
 SHORTEST_DITHERED = 4096
 
@@ -112,6 +117,16 @@ def takes_float64(shape: tuple[int, int], dtype: np.dtype, stored: int | None = 
     return stored is None and (slight or working_dtype(dtype) == FLOAT64)
 
 
+def _float32_pays(hardware: Hardware, shape: tuple[int, int], count: int) -> bool:
+    """Its errors may all agree, so it leaves small variances in doubt. Mending them takes further
+    eigendecompositions, a risk that only a long product repays."""
+    (long, order), rates = shape, hardware.rates
+    saved = long * order * order / 2 * (1 / rates["float64"] - 1 / rates["float32"])
+    if count * FLOAT32_DEPTH > order:
+        return False
+    return saved > DOUBT_RISK * eigen_seconds(hardware, order, count or None, SINGLE)
+
+
 def scatter_costs(
     hardware: Hardware,
     shape: tuple[int, int],
@@ -119,14 +134,14 @@ def scatter_costs(
     stored: int | None = None,
     *,
     whole: bool = False,
-    deep: bool = False,
+    count: int = 0,
     of: float = 0,
 ) -> dict[str, float]:
     """The seconds of BᵀB for B of this `shape`, in each arithmetic that has a fair chance.
 
     `dtype` and `stored` are the source's. `whole` says that B is neither scaled nor weighted, so
-    integers stay whole. `deep` says that small variances matter, which float32 leaves in doubt
-    because its errors may all agree. `of` is the length of a stream in which B is one batch.
+    integers stay whole. `count` is how many of its variances matter, or 0 if that is unknown. `of`
+    is the length of a stream in which B is one batch.
     """
     (long, order), rates = shape, hardware.rates
     products, length = long * order * order / 2, max(long, of)
@@ -138,7 +153,7 @@ def scatter_costs(
         if whole and compiled and is_small_integer(dtype) and "int8" in rates:
             names += ["int8"]
         else:
-            names += [*(dithered or ([] if deep else ["float32"])), "split"]
+            names += [*(dithered or ["float32"] * _float32_pays(hardware, shape, count)), "split"]
     costs = {name: products / rates[name] for name in names if name in rates}
     if stored is not None and "sparse" in rates and long * order >= hardware.compiled_cells:
         # A dense product first has to fill in every cell.

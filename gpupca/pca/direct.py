@@ -56,15 +56,13 @@ def solve_by_scatter(job: Job) -> Decomposition:
 
 def _costs(job: Job) -> dict[str, float]:
     source, (n, d) = job.source, job.source.shape
-    if takes_float64((max(n, d), min(n, d)), source.dtype, source.stored):
+    kind = (max(n, d), min(n, d)), source.dtype, source.stored
+    if takes_float64(*kind):
         return {"float64": 0.0}
     # The columns' scatter is scaled afterwards, and the rows' cannot be.
     whole = job.weights is None and source.fill is None and (n >= d or job.scale is False)
     count = 0 if isinstance(job.selection, float) else job.count or min(n, d)
-    shape, deep = (max(n, d), min(n, d)), 2 * count > min(n, d)
-    costs = scatter_costs(
-        job.backend.hardware(), shape, source.dtype, source.stored, whole=whole, deep=deep
-    )
+    costs = scatter_costs(job.backend.hardware(), *kind, whole=whole, count=count)
     if n <= d and count == n:
         # There is a null direction to mend, and the axes of so many need exact scores.
         return {name: cost for name, cost in costs.items() if name in EXACT}

@@ -39,7 +39,15 @@ def decompose(
     early: EarlyScores | None = None,
 ) -> tuple[Decomposition, Plan]:
     """PCA within the promise. Call it inside `backend.activate()`."""
-    work, options = _planned(backend, source, n_components, center, scale, solver)
+    work = Workload(*source.shape, n_components, source.dtype, source.stored)
+    if (only := plain_route(work, solver)) is not None:
+        source, options = source.dense_if_small(), [only]
+    else:
+        work, hardware = Workload.of(source, n_components), backend.hardware()
+        options = routes(work, hardware, solver)
+        if isinstance(n_components, int | float) and (seconds := sample_seconds(options)):
+            work.forecast = forecast(backend, source, center, scale, seconds)
+            options = routes(work, hardware, solver)
     route = options[0]
     robust = isinstance(scale, str) and scale == "robust"
     if route.solver != "covariance" or robust:
@@ -59,25 +67,6 @@ def decompose(
         assert found is not None
     plan = Plan(backend.name, route.solver, job.arithmetic, job.passes, route.state_bytes, reason)
     return found, plan
-
-
-def _planned(
-    backend: Backend,
-    source: Source,
-    selection: Selection,
-    center: bool,
-    scale: Scale | str,
-    solver: str,
-) -> tuple[Workload, list[Route]]:
-    work = Workload(*source.shape, selection, source.dtype, source.stored)
-    if (only := plain_route(work, solver)) is not None:
-        return work, [only]
-    work, hardware = Workload.of(source, selection), backend.hardware()
-    options = routes(work, hardware, solver)
-    if isinstance(selection, int | float) and (seconds := sample_seconds(options)):
-        work.forecast = forecast(backend, source, center, scale, seconds)
-        options = routes(work, hardware, solver)
-    return work, options
 
 
 def _follow(

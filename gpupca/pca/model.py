@@ -16,7 +16,7 @@ FAR_FROM_NULL = 1e-13
 
 
 @stored("LinearModel")
-@dataclass(frozen=True)
+@dataclass
 class LinearModel:
     live: np.ndarray  # which components are not null
     total_variance: float
@@ -95,7 +95,9 @@ class LinearModel:
     def whitening_axes(self, components: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Columns that give scores of unit variance, and 0 along null directions."""
         axes, live = self.exact(components)
-        return axes.T * (live / np.sqrt(variances + ~live))
+        if np.count_nonzero(live) < len(live):
+            variances = np.where(live, variances, np.inf)
+        return axes.T / np.sqrt(variances)
 
     def gaussian(
         self, components: np.ndarray, variances: np.ndarray
@@ -108,7 +110,7 @@ class LinearModel:
 def _far_from_null(variance: float, top: float, mean: np.ndarray, scale: np.ndarray | None) -> bool:
     """Whatever its direction. No column varies more than the first component, `top`."""
     scaled = mean if scale is None else mean / scale
-    return bool(variance > FAR_FROM_NULL * (top + np.add.reduce(scaled * scaled)))
+    return variance > FAR_FROM_NULL * (top + float(np.add.reduce(scaled * scaled)))
 
 
 def covariance_power(

@@ -184,7 +184,7 @@ def _scatter(work: Workload, hardware: Hardware) -> Route:
     eigen = cost.eigen_seconds(hardware, order, work.count, work.promise)
     count = 0 if isinstance(work.selection, float) else work.count or order
     shape, dtype = (max(work.rows, work.columns), order), work.dtype
-    costs = scatter_costs(hardware, shape, dtype, work.stored, whole=True, deep=2 * count > order)
+    costs = scatter_costs(hardware, shape, dtype, work.stored, whole=True, count=count)
     arithmetic = min(costs, key=costs.__getitem__)
     seconds = costs[arithmetic] + _read_seconds(work, hardware) + eigen
     seconds += cost.exchange_seconds(hardware, 8 * order**2)

@@ -141,6 +141,10 @@ class Source(ABC):
         that code, so this is for callers that read through nothing else."""
         return self
 
+    def dense_if_small(self) -> "Source":
+        """The same values, as one array if each pass would take longer to set up than to run."""
+        return self
+
     def for_products(self) -> "Source":
         """The same matrix, whose sparse chunks may be unsorted and repeat a cell."""
         return self

@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpupca.sources import base
 from gpupca.sources.base import Chunk, Source, working_dtype
 from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
+from gpupca.sources.dense import DenseSource
 from gpupca.sources.sparse_layouts import LAYOUTS, Along, Layout, csr_rows, csr_view
+
+SMALL_CELLS = 1 << 18  # one block of a pass, which would make it dense anyway
 
 
 def chunk_values() -> int:
@@ -80,6 +84,13 @@ class SparseSource(SparseRows):
         loose._tidies = False
         return loose
 
+    def dense_if_small(self) -> Source:
+        if self.shape[0] * self.shape[1] > SMALL_CELLS:
+            return self
+        dense = DenseSource(self.read(slice(None)).toarray())
+        dense.labels, dense.fill = self.labels, self.fill
+        return dense
+
     def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
         layout = self._layout(False)
         if not isinstance(layout, Along):
@@ -146,12 +157,10 @@ class SparseSource(SparseRows):
 
     def _viewed(self, rows: Any) -> Chunk:
         index = np.int32 if max(*rows.shape, rows.nnz) < 2**31 else np.int64
-        return csr_view(
-            np.require(rows.data, self.dtype, ["C", "A"]),
-            np.require(rows.indices, index, ["C", "A"]),
-            np.require(rows.indptr, index, ["C", "A"]),
-            rows.shape[1],
-        )
+        parts = (rows.data, self.dtype), (rows.indices, index), (rows.indptr, index)
+        if type(rows) is csr_array and all(a.dtype == t and a.flags.carray for a, t in parts):
+            return rows
+        return csr_view(*(np.require(*part, ["C", "A"]) for part in parts), rows.shape[1])
 
 
 def _tidied(chunk: Chunk) -> Chunk:

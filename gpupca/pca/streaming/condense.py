@@ -99,7 +99,7 @@ def _costs(backend: Backend, data: Centred, dtype: np.dtype, ledger: Ledger) -> 
         return {"float64": 0.0}
     whole = data.root_weights is None and source.fill is None
     costs = scatter_costs(
-        backend.hardware(), (n, d), source.dtype, source.stored, whole=whole, deep=True, of=rows
+        backend.hardware(), (n, d), source.dtype, source.stored, whole=whole, count=d, of=rows
     )
     fewest = max(FEWEST_ROWS, ROWS_PER_COLUMN * d * (ledger.dithered + n) / rows)
     # Tensor cores lose too much as they add for any but white data to pass.

@@ -17,6 +17,10 @@ from gpupca.storage.classes import stored
 
 # A pass has fixed costs, so fewer rows than this are just stacked.
 PASS_ROWS = 256
+TOO_LARGE = (
+    "The values are too large: their variance is beyond what float64 can work with. "
+    "Divide the data by a constant first."
+)
 
 
 @stored("Summary")
@@ -75,14 +79,15 @@ class Moments:
         with np.errstate(over="ignore", invalid="ignore"):
             gap = (light.origin - heavy.origin) + (light.offset - heavy.offset)
             between = np.sqrt(heavy.weight * ratio) * gap[None]
-        _refuse_overflow(between)
+        if not _squares(between) < LARGEST_VARIANCE:
+            raise ValueError(TOO_LARGE)
         return Moments(
             self.count + other.count,
             weight,
             *_two_sum(heavy.origin, heavy.offset + ratio * gap),
             self.precision if self.precision == other.precision else FLOAT32.name,
             _plus(self.matrix, other.matrix),
-            self.rows + other.rows + ((between,) if between.any() else ()),
+            self.rows + other.rows + ((between,) if np.count_nonzero(between) else ()),
             _plus(self.dropped, other.dropped),
             self.ledger.merge(other.ledger),
         )
@@ -195,8 +200,6 @@ def stacked(
     rows = np.empty((n, d))
     for start, chunk in source.chunks(n):
         rows[start : start + chunk.shape[0]] = backend.to_host(chunk)
-    if not np.isfinite(rows).all():
-        refuse_non_finite(backend, source)
     weight = total_weight(source, weights)
     origin = offset = np.zeros(d)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -208,8 +211,10 @@ def stacked(
             rows -= offset
         if weights is not None:
             rows *= np.sqrt(weights)[:, None]
-    _refuse_overflow(rows)
-    precision = working_dtype(source.dtype).name
+    if not _squares(rows) < LARGEST_VARIANCE:
+        refuse_non_finite(backend, source)
+        raise ValueError(TOO_LARGE)
+    precision = "float32" if working_dtype(source.dtype) == FLOAT32 else "float64"
     kept = (rows,) if rows.any() else ()
     return Moments(n, weight, *_two_sum(origin, offset), precision, None, kept)
 
@@ -225,10 +230,6 @@ def _plus(a: Array | None, b: Array | None) -> Array | None:
     return a if b is None else b if a is None else a + b
 
 
-def _refuse_overflow(rows: np.ndarray) -> None:
+def _squares(rows: np.ndarray) -> float:
     # Not BLAS, whose threads take longer to wake than a small batch does to sum.
-    if not np.einsum("ij,ij->", rows, rows) < LARGEST_VARIANCE:
-        raise ValueError(
-            "The values are too large: their variance is beyond what float64 can work with. "
-            "Divide the data by a constant first."
-        )
+    return np.einsum("ij,ij->", rows, rows)

@@ -81,7 +81,8 @@ class Distances:
             if self._difference_pass(backend, data, np.dtype(arithmetic), finish, out):
                 return True
             xp = np if isinstance(out, np.ndarray) else backend.xp
-            rows = np.flatnonzero(~backend.to_host(xp.isfinite(out).reshape(n, -1).all(axis=1)))
+            cells = np.flatnonzero(~backend.to_host(xp.isfinite(out)))
+            rows = np.unique(cells // (out.size // n))
 
             def mend() -> bool:
                 redone = xp.empty((len(rows), *out.shape[1:]), out.dtype)
@@ -127,7 +128,7 @@ class Distances:
             pairs = on_backend @ scores.T
             pairs[1] += squares
             sure = limits.hold(xp, squares, pairs[0], pairs[1])
-            return xp.where(sure, finish(pairs.T.astype(FLOAT64, copy=False)).T, np.nan).T
+            return finish(xp.where(sure, pairs, np.nan).T.astype(FLOAT64, copy=False))
 
         return backend.map(data, by_difference, dtype, out)
 

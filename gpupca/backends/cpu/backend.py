@@ -29,6 +29,7 @@ from gpupca.sources.centred import Centred
 
 THREAD_CELLS = 1 << 17  # the least that is worth waking a thread for
 SHORT_DOTS = 1 << 9  # cells, up to which setting up einsum takes longer than the sums
+BLAS_DOT_LENGTHS = range(64, 8192)  # worth a call for each, and too short for BLAS's threads
 # Below this order BLAS's threads gain little, and then spin on the cores that a pass needs.
 THREADED_ORDER = 600
 PARTIAL_ORDER = 24  # below this, one call of a driver beats several of its steps
@@ -75,7 +76,9 @@ class CpuBackend(Backend):
         return shared_product(left, right, min(threads, self.threads or allowed_threads()))
 
     def dots(self, left: Array, right: Array, axis: int) -> Array:
-        if left.size <= SHORT_DOTS and left.shape == right.shape:
+        along_rows = axis == left.ndim - 1 and left.flags.c_contiguous and right.flags.c_contiguous
+        suits_blas = along_rows and left.shape[-1] in BLAS_DOT_LENGTHS and len(left) >= SHORT_DOTS
+        if left.shape == right.shape and (suits_blas or left.size <= SHORT_DOTS):
             return np.vecdot(left, right, axis=axis)
         return super().dots(left, right, axis)
 

@@ -66,6 +66,61 @@ def test_scaling_does_not_hide_an_object_that_reaches_a_quartile():
     assert np.abs(RobustPCA(scale=True).fit(X).low_rank_ - background).max() < 2
 
 
+def worst_errors(model, X, background, columns=slice(None)):
+    """That of the model's background, and that of the medians."""
+    fits = model.fit(X).low_rank_, np.median(X, axis=0)
+    return [np.abs(fit - background)[:, columns].max() for fit in fits]
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_an_object_that_lingers_on_some_pixels_spoils_no_others(center):
+    X, background = video(0, block=6, period=10)
+    crossed = (X > 230).mean(axis=0) < 0.45
+    assert not crossed.all()
+    ours, medians = worst_errors(RobustPCA(center=center), X, background, crossed)
+    assert ours < medians
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("contrast", [6, 12])
+def test_a_faint_object_neither_becomes_a_component_nor_pulls_the_level(backend, contrast, scale):
+    X, background = video(0, 200, block=5, period=16, noise=0)
+    X = background + contrast * (X == 255) + np.random.default_rng(1).normal(size=X.shape)
+    model = RobustPCA(scale=scale, backend=backend)
+    ours, medians = worst_errors(model, X, background)
+    assert model.n_components_ == 0
+    assert ours < medians
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_object_at_the_edge_of_the_noise_pulls_the_level_less_than_a_median(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(200, 400))
+    X[:, :8] += 4 * (rng.random((200, 8)) < 0.3)
+    ours, medians = worst_errors(RobustPCA(), X, np.zeros_like(X))
+    assert ours < medians
+
+
+def test_an_object_that_inflates_its_columns_scale_is_still_called_corrupt():
+    X, background = video(0, 200, block=5, period=16, noise=0)
+    covered = X == 255
+    X = background + 9 * covered + np.random.default_rng(1).normal(size=X.shape)
+    corrupt = RobustPCA(scale=True).fit(X).sparse_ != 0
+    assert corrupt[covered].mean() > 0.95
+    assert corrupt[~covered].mean() < 0.005
+
+
+@pytest.mark.parametrize("size", [3, 6, 50])
+@pytest.mark.parametrize("two_levels", [False, True])
+def test_factors_of_a_few_columns_each_are_not_taken_for_objects(size, two_levels):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(200, 3))
+    low = size * (np.sign(scores) if two_levels else scores) @ np.kron(np.eye(3, 20), np.ones(12))
+    model = RobustPCA().fit(low + rng.normal(size=low.shape) + 100 * (rng.random(low.shape) < 0.02))
+    assert model.n_components_ == 3
+    assert np.abs(model.low_rank_ - low).max() < 2
+
+
 @pytest.mark.parametrize("light", [0.05, 0.3])
 def test_a_background_under_changing_light_is_found(backend, light):
     X, background = video(0, block=6, period=18, light=light)

@@ -25,6 +25,7 @@ from gpupca.variants.robust.indicators import find_indicators
 from gpupca.variants.robust.passes import PursuitState
 from gpupca.variants.robust.plan import require_room
 from gpupca.variants.robust.search import Search
+from gpupca.variants.robust.still import settle_levels
 
 # Cells beyond this many quartile distances do not count towards the first threshold.
 REACH = 10.0
@@ -92,6 +93,11 @@ class Pursuit:
         if noise != 0:
             converged = (search.finish if self.penalty is None else search.refit)(self.max_steps)
 
+        cuts = np.full(d, search.cut)
+        if noise != 0 and self.center and not len(state.low_rank.values):
+            nearer = np.minimum(median - first, third - median) if self.scale else None
+            cuts = settle_levels(backend, state, data, search.cut, nearer, indicators.columns)
+
         values, noise = state.low_rank.values, search.std * unit
         rank, right = int((values > search.precision).sum()), backend.to_host(state.low_rank.right)
         components = np.array(right[1 : rank + 1], order="C")
@@ -110,7 +116,7 @@ class Pursuit:
         )
         reason = "principal component pursuit"
         plan = Plan(backend.name, "pursuit", "float64", search.steps + 5, size, reason)
-        parts, cut = state.split(search.cut, dtype), search.cut * unit
+        parts, cut = state.split(backend.asarray(cuts), dtype), search.cut * unit
         return Separation(decomposition, plan, *parts, noise, cut, search.steps, converged)
 
 

@@ -13,6 +13,9 @@ from gpupca.variants.robust.thin import SAMPLED_LINES, Subspace, sound_subspace
 from gpupca.variants.robust.thresholding import SingularTracker
 
 NOISE_SAMPLE = 1 << 13
+# A row whose corrupt cells hold this much of an axis may have lost its score on it. It takes
+# three cells, since an axis of one or two columns can fit any corruption in them.
+BLIND, MOST_LEVERAGE = 0.55, 0.25
 
 
 @dataclass(frozen=True)
@@ -146,47 +149,54 @@ class PursuitState:
         self._cut_out(cut, 0.0, backend.xp.zeros(()))
 
     def misses(self, cut: float) -> list[np.ndarray]:
-        """The count of corrupt cells in each row, and in each column."""
-        backend, xp = self._backend, self._backend.xp
-        by_row = xp.empty(self._data.shape[0])
+        """The count of corrupt cells in each row and each column, and their leverage in each row.
+
+        That is the count of axes that those cells hold, beyond what as many random cells would.
+        """
+        backend, xp, (n, d) = self._backend, self._backend.xp, self._data.shape
+        by_row, axes = xp.empty((2, n)), self.low_rank.right[1:]
+        leverage = xp.minimum(backend.dots(axes, axes, 0), MOST_LEVERAGE)
+        weights = xp.stack([xp.ones(d), leverage - leverage.mean()])
 
         def count(block: Array, rows: slice) -> Array:
-            missed = self._corrupt(block, rows, cut)
-            by_row[rows] = missed.sum(axis=1)
+            missed = self._corrupt(block, rows, cut).astype(FLOAT64)
+            by_row[:, rows] = weights @ missed.T
             return xp.ones(len(block)) @ missed
 
         by_column = backend.fold(self._data, count, FLOAT64)
-        return np.split(backend.to_host(xp.concatenate([by_row, by_column])), [len(by_row)])
+        return np.split(backend.to_host(xp.concatenate([by_row[0], by_column, by_row[1]])), [n, -n])
 
-    def evenness(self, cut: float) -> float:
-        """1 if the corrupt cells of each column are all off by one amount, 0.64 if Gaussian."""
-        xp = self._backend.xp
+    def column_misfits(self, cut: float) -> np.ndarray:
+        """By column: the count of corrupt cells, their evenness, and the mean square of the rest.
+
+        Evenness is 1 if the corrupt cells are all off by one amount, and 0.64 if Gaussian.
+        """
+        backend, xp = self._backend, self._backend.xp
 
         def powers(block: Array, rows: slice) -> Array:
-            missed = self._corrupt(block, rows, cut)
-            sizes = xp.abs(block) * missed
-            return xp.stack([missed.sum(axis=0), sizes.sum(axis=0), (sizes * sizes).sum(axis=0)])
+            missed, ones = self._corrupt(block, rows, cut), xp.ones(len(block))
+            sizes, sound = xp.abs(block) * missed, xp.where(missed, 0, block)
+            return xp.stack([ones @ part for part in (missed, sizes, sizes**2, sound**2)])
 
-        counts, sums, squares = self._backend.to_host(
-            self._backend.fold(self._data, powers, FLOAT64)
-        )
-        return float((sums[counts > 0] ** 2 / squares[counts > 0]).sum() / max(counts.sum(), 1))
+        counts, sums, squares, sound = backend.to_host(backend.fold(self._data, powers, FLOAT64))
+        evenness = sums**2 / np.where(counts, counts * squares, 1)
+        return np.stack([counts, evenness, sound / np.maximum(self._data.shape[0] - counts, 1)])
 
     def rescue(self, cut: float) -> None:
         """Refit, each by itself, the columns and rows that L has lost, and all short ones.
 
         In a thin matrix the convex problem shrinks the largest of them and calls the difference
         corruption. Rejecting cells would never bring them back. One that misses far more often
-        than most is also lost.
+        than most is also lost, and so is a row that misses in most of one component's few columns.
         """
         left, right, rank = self.low_rank.left, self.low_rank.right, len(self.low_rank.values)
-        by_row, by_column = self.misses(cut)
-        for data, own, other, first, misses in (
-            (self._data.T, right.T, left.T, 1 - self.center, by_column),
-            (self._data, left, right, 1, by_row),
+        by_row, by_column, leverage = self.misses(cut)
+        for data, own, other, first, misses, blind in (
+            (self._data.T, right.T, left.T, 1 - self.center, by_column, False),
+            (self._data, left, right, 1, by_row, leverage > BLIND),
         ):
             (count, length), free = (len(other) - first, data.shape[1]), data.shape[1] - rank
-            lost = misses > min(LOST * free, 3 * np.median(misses) + 0.1 * free)
+            lost = blind | (misses > min(LOST * free, 3 * np.median(misses) + 0.1 * free))
             short = is_short(count, length) and length <= len(misses)
             if rank and (short or lost.any()):
                 self._refit(data, own, other, first, lost, short, cut)
@@ -221,15 +231,15 @@ class PursuitState:
 
         backend.map(data, refit, FLOAT64, own[:, first:], max_rows=block_lines(backend, len(frame)))
 
-    def split(self, cut: float, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """L and the corruption as host arrays, in the input's units."""
+    def split(self, cuts: Array, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """L and the corruption as host arrays, in the input's units. `cuts` are by column."""
         backend, xp, data = self._backend, self._backend.xp, self._data
         assert data.origin is not None
         assert data.factor is not None
         origin, units = backend.asarray(np.stack([data.origin, 1 / data.factor]))
 
         def corruption(block: Array, rows: slice) -> Array:
-            return xp.where(self._corrupt(block, rows, cut), block * units, 0)
+            return xp.where(self._corrupt(block, rows, cuts), block * units, 0)
 
         low_rank, sparse = np.empty(data.shape, dtype), np.empty(data.shape, dtype)
         backend.map(data, lambda _, rows: self._fitted(rows) * units + origin, FLOAT64, low_rank)
@@ -258,7 +268,7 @@ class PursuitState:
     def _fitted(self, rows: slice) -> Array:
         return self.low_rank.left[rows] @ self.low_rank.right
 
-    def _cuts(self, block: Array, cut: float) -> Array | float:
+    def _cuts(self, block: Array, cut: Array | float) -> Array | float:
         """`cut`, but without limit for a cell at one of its indicator column's levels."""
         if self._levels is None:
             return cut
@@ -266,7 +276,7 @@ class PursuitState:
         nearest = xp.minimum(xp.abs(block - low), xp.abs(block - high))
         return xp.where(nearest < 1e-9 * (high - low), np.inf, cut)
 
-    def _corrupt(self, block: Array, rows: slice, cut: float) -> Array:
+    def _corrupt(self, block: Array, rows: slice, cut: Array | float) -> Array:
         """The mask of corrupt cells. X − L takes the block's place."""
         cuts = self._cuts(block, cut)
         block -= self._fitted(rows)

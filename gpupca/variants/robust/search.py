@@ -17,7 +17,12 @@ STALLED = 0.4
 # The first stage may end with its threshold this many times above the noise.
 EARLY_MARGIN = 8.0
 # Corruption this even within each column is an object before a background, and no component.
-EVEN = 0.85
+EVEN = 0.75
+# Objects leave this proportion of their pixels covered in under `MOST_COVER` of the frames. A pixel
+# counts in full once it is covered in `FULL_VOTE` of them.
+CROSSED, MOST_COVER, FULL_VOTE = 0.2, 0.4, 0.03
+# A component with Gaussian scores and loadings has cells of kurtosis 9. An object's have far more.
+LOCAL_KURTOSIS = 15.0
 # The components of a background, such as changes of light, and the steps spent on finding it.
 BACKGROUND_RANK, TRIAL_STEPS = 3, 60
 PATIENCE = 25
@@ -130,28 +135,46 @@ class Search:
 
         An object that retraces its path is of low rank too, and with enough frames the convex
         optimum takes it for background. So a lower rank wins if it finds the same noise, loses
-        no line, and either predicts more cells or leaves corruption as even as an object's.
+        no row, and what it newly calls corrupt looks like objects.
         """
-        state, (n, d) = self._state, self._shape
+        state, d = self._state, self._shape[1]
         before, rank, cut = (state.low_rank, self.std), self._rank, self.cut
-        predicted = state.free_cells - state.misses(cut)[1].sum()
-        if self._grow_from_medians(max_steps) and self._rank < rank and self.cut < SAME_NOISE * cut:
-            by_row, by_column = state.misses(self.cut)
-            whole = by_row.max() < LOST * d and by_column.max() < n / 2
-            more = state.free_cells - by_row.sum() > predicted
-            if whole and (more or state.evenness(self.cut) > EVEN):
-                return True
+        missed, free = state.misses(cut)[1], state.free_cells
+        if (
+            self._grow_from_medians(max_steps)
+            and self._rank < rank
+            and self.cut < SAME_NOISE * cut
+            and state.misses(self.cut)[0].max() < LOST * d
+            and self._found_objects(missed, state.free_cells - free)
+        ):
+            return True
         state.low_rank, self.std = before
         return False
 
+    def _found_objects(self, missed: np.ndarray, freed: int) -> bool:
+        """Whether the corrupt cells beyond `missed` a column are objects, and no lost component.
+
+        An object may linger on some pixels, but it only crosses others, which show the background
+        and its noise in most frames. A component widens its columns, or splits them evenly. Objects
+        also take fewer cells than the `freed` parameters, or are as even as a flat colour.
+        """
+        n, (counts, evenness, squares) = self._shape[0], self._state.column_misfits(self.cut)
+        added = np.maximum(counts - missed, 0)
+        crossed = (counts < MOST_COVER * n) & (squares < SAME_NOISE * (self.cut / CUT_STDS) ** 2)
+        votes, gain = np.minimum(added, FULL_VOTE * n), counts.sum() - missed.sum()
+        even = added[crossed] @ (evenness[crossed] - EVEN) > 0
+        return gain <= 0 or (
+            votes[crossed].sum() >= CROSSED * votes.sum() and (gain < freed or even)
+        )
+
     def _holds_objects(self) -> bool:
-        """Whether much of L, beyond its first few components, lies in a few far cells."""
+        """Whether much of L, beyond its first few components, lies in a few cells, or far ones."""
         state = self._state
         for background in state.backgrounds(min(self._rank, BACKGROUND_RANK + 1)):
             offsets = np.abs(state.low_rank.sampled - background)
             cut = CUT_STDS * MEDIAN_TO_STD * np.median(np.abs(state.sampled - background)[::7])
             far = offsets[offsets > (self.cut if cut < SAME_NOISE * self.cut else 2 * cut)]
-            if 3 * np.square(far).sum() > np.square(offsets).sum():
+            if 3 * np.square(far).sum() > np.square(offsets).sum() or _is_local(offsets):
                 return True
         return False
 
@@ -168,7 +191,8 @@ class Search:
                 self._count_step()
                 state.rescue(self.cut)
                 stalled = self._measure_noise()
-            if most > least and self.std > QUIETER * before[1]:
+            change = state.low_rank.sampled - before[0].sampled
+            if most > least and (self.std > QUIETER * before[1] or _is_local(change)):
                 state.low_rank, self.std = before
                 break
             most += 1
@@ -191,6 +215,11 @@ class Search:
         found = _noise_std(self._state.misfits()) if self._noise is None else self._noise
         self.std = max(found, self._rounding)
         return self.std * decay**STALLED > previous
+
+
+def _is_local(cells: np.ndarray) -> bool:
+    squares = np.square(cells)
+    return bool(squares @ squares * len(cells) > LOCAL_KURTOSIS * squares.sum() ** 2)
 
 
 def _noise_edge(n: int, d: int) -> float:

@@ -250,7 +250,7 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
             if self.whiten:
                 raise ValueError("Whitening needs the variances. Assign explained_variance_ too.")
             variances = np.zeros(count)
-        scale = vars(self).setdefault("scale_", state.get("scale_"))
+        scale = self.__dict__.setdefault("scale_", state.get("scale_"))
         rest = float(state.get("noise_variance_", 0)) * (d - count)
         components = self.components_.astype(np.float64)
         columns = variances @ components**2 * (1 if scale is None else scale**2)

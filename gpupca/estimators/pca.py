@@ -17,8 +17,8 @@ from gpupca.estimators.parameters import (
     seed_from,
 )
 from gpupca.pca.early_scores import EarlyScores
+from gpupca.pca.fit import Fitted, Request
 from gpupca.pca.plan import SOLVERS
-from gpupca.pca.request import Fitted, Request
 from gpupca.pca.rows import Standardiser
 from gpupca.sources.base import Source
 from gpupca.sources.weights import check_weights
@@ -216,16 +216,14 @@ class PCA(LinearProjection):
                [ 5.]])
         """
         with self._fitting(X) as source:
-            request, setting = (
-                self._request(source, sample_weight),
-                rows.setting_for(self.backend, out),
-            )
+            request = self._request(source, sample_weight)
+            setting = rows.setting_for(self.backend, out)
 
             def fit_and_score(backend: Backend) -> Any:
                 self._check_scores_ahead(backend, source, self.n_components, out)
                 kept = backend.keep(source.coded())
                 early = EarlyScores(source, out) if source.tracked is None else None
-                self._adopt_fit(request._replace(early=early).fit(backend, kept))
+                self._adopt_fit(request.fit(backend, kept, early))
                 scores = self._scores(self._result_dtype(source))
                 in_float32 = scores.dtype == np.float32 and not scores.needs_float64
                 if early and in_float32 and (turned := early.turned(scores.axes)) is not None:

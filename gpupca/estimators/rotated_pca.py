@@ -14,7 +14,7 @@ from gpupca.estimators.parameters import (
     seed_from,
 )
 from gpupca.pca.decomposition import Decomposition
-from gpupca.pca.request import Request
+from gpupca.pca.fit import Request
 from gpupca.pca.rows import Scores
 from gpupca.sources.weights import check_weights
 from gpupca.variants.rotated.rotations import ROTATIONS, rotation_matrix

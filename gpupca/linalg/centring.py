@@ -60,15 +60,18 @@ def is_near_zero(mean: np.ndarray, total_variance: float, dtype: np.dtype) -> bo
     return bool(np.square(mean).sum() <= (1e12 if dtype == FLOAT32 else 1e2) * total_variance)
 
 
-def guess_origin(backend: Backend, source: Source, weights: np.ndarray | None) -> np.ndarray:
-    """A point near the mean, which equals a constant column's value exactly."""
-    if source.fill is not None:
-        return source.fill
+def first_guess(
+    backend: Backend, source: Source, center: bool, weights: np.ndarray | None
+) -> Centred:
+    """About a point near the mean, which equals a constant column's value exactly."""
 
     def of_part(backend: Backend, part: Source, rows: slice) -> np.ndarray:
         return _sample_mean(backend, part, None if weights is None else weights[rows])
 
-    return backend.on_part(source, 0 if weights is None else int(weights.argmax()), of_part)
+    origin = source.fill if center else None
+    if center and origin is None:
+        origin = backend.on_part(source, 0 if weights is None else int(weights.argmax()), of_part)
+    return Centred(source, origin, root_weights=None if weights is None else np.sqrt(weights))
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -76,22 +79,14 @@ def _sample_mean(backend: Backend, source: Source, weights: np.ndarray | None) -
     rows = source.sample_rows()
     sample = backend.to_host(source.read(rows)).astype(np.float64)
     if weights is None:
-        return sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
+        anchor = sample[0].copy()
+        sample -= anchor
+        return anchor + np.add.reduce(sample) / len(sample)
     heaviest = int(weights.argmax())
     anchor = backend.to_host(source.read(slice(heaviest, heaviest + 1)))[0].astype(np.float64)
     sample -= anchor
     shares = weights[rows] / (weights[rows].sum() + weights[heaviest])
     return anchor + np.einsum("i,ij->j", shares, sample)
-
-
-def first_guess(
-    backend: Backend, source: Source, center: bool, weights: np.ndarray | None
-) -> Centred:
-    return Centred(
-        source,
-        origin=guess_origin(backend, source, weights) if center else None,
-        root_weights=None if weights is None else np.sqrt(weights),
-    )
 
 
 def total_weight(source: Source, weights: np.ndarray | None) -> float:
@@ -116,7 +111,7 @@ def columns_from_sums(
         if scale is not True:
             divisor = np.where(scale > 0, scale, divisor)
     factor = None if divisor is None else 1 / divisor
-    cancelled = np.count_nonzero(squares > CANCELLATION_LIMIT * centred) > 0
+    cancelled = bool(np.count_nonzero(squares > CANCELLATION_LIMIT * centred))
     data = Centred(data.source, data.origin, offset, factor, data.root_weights, variance=variance)
     return Columns(data, weight, mean, variance, divisor, cancelled)
 

@@ -19,16 +19,13 @@ def project(
     data: Centred,
     axes: np.ndarray,
     dtype: np.dtype,
-    out: Any = None,
+    out: Any,
     *,
     implicit: bool = False,
-) -> Any:
-    """B @ axes, computed in `dtype`, into `out` or a new array beside the user's data."""
-    if out is None:
-        out = backend.empty_result(data.source, (data.shape[0], axes.shape[1]), dtype)
+) -> None:
+    """Set `out` to B @ axes, computed in `dtype`."""
     if axes.shape[1] == 0:
-        refuse_non_finite(backend, data.source)
-        return out
+        return refuse_non_finite(backend, data.source)
 
     def attempt(arithmetic: str) -> bool | None:
         with np.errstate(over="ignore"):
@@ -40,7 +37,6 @@ def project(
 
     if settle(float_costs(dtype), attempt) is None:
         raise overflow_error(out.dtype)
-    return out
 
 
 def overflow_error(dtype: np.dtype) -> ValueError:

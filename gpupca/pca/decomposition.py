@@ -7,7 +7,7 @@ import numpy as np
 from gpupca.linalg.promise import live_directions
 
 
-@dataclass(frozen=True)
+@dataclass
 class Decomposition:
     """A fitted PCA, in float64 on the host."""
 
@@ -29,17 +29,8 @@ class Decomposition:
         return max(0.0, self.total_variance - float(self.variances.sum()))
 
     def live(self) -> np.ndarray:
-        return live_directions(
-            self.variances,
-            self.components,
-            self.mean,
-            self.column_variances,
-            self.scale,
-            self.dtype,
-        )
-
-    def with_components(self, components: np.ndarray) -> "Decomposition":
-        return Decomposition(**vars(self) | {"components": components})
+        columns = self.mean, self.column_variances, self.scale
+        return live_directions(self.variances, self.components, *columns, self.dtype)
 
     def leading(self, count: int) -> "Decomposition":
         if count >= len(self.variances):

@@ -1,21 +1,32 @@
 """Runs a PCA fit: plan it, solve it, keep the components asked for."""
 
 import math
-from typing import cast
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpupca.backends.base import Backend
-from gpupca.linalg.centring import Scale, measure_columns
+from gpupca.backends.base import Backend, Hardware
+from gpupca.linalg.centring import Scale, measure_columns, without_weightless_gaps
 from gpupca.linalg.plan import Plan
 from gpupca.linalg.quantiles import interquartile_range
+from gpupca.pca import missing
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.direct import solve_by_scatter, solve_by_svd
 from gpupca.pca.early_scores import EarlyScores
 from gpupca.pca.forecast import forecast
 from gpupca.pca.iterative import solve_by_krylov
 from gpupca.pca.job import Job
-from gpupca.pca.plan import Route, Workload, krylov_count_limit, plain_route, routes, sample_seconds
+from gpupca.pca.plan import (
+    Route,
+    Workload,
+    krylov_count_limit,
+    pca_seconds,
+    plain_route,
+    routes,
+    sample_seconds,
+)
 from gpupca.pca.selection import Selection
 from gpupca.sources.base import Source
 
@@ -24,6 +35,40 @@ REASONS = {
     "gram": "wide data, so the rows' scatter is the smaller",
     "krylov": "few components of a matrix whose sides are both large",
 }
+
+
+class Fitted(NamedTuple):
+    decomposition: Decomposition
+    plan: Plan
+    fill: np.ndarray | None = None  # what missing cells counted as
+
+
+class Request(NamedTuple):
+    """What a user asks of `PCA`: its cost on a processor, and the steps around `decompose`."""
+
+    selection: Selection
+    center: bool
+    scale: Scale | str
+    weights: np.ndarray | None
+    fills_missing: bool
+    solver: str
+    seed: int
+
+    def seconds(self, source: Source, hardware: Hardware) -> float:
+        return pca_seconds(Workload.of(source, self.selection), hardware, self.solver)
+
+    def fit(self, backend: Backend, source: Source, early: EarlyScores | None = None) -> Fitted:
+        selection, center, scale, weights, fills_missing, solver, seed = self
+        solve = partial(decompose, center=center, scale=scale, weights=weights, solver=solver)
+        source = without_weightless_gaps(backend, source.coded(), weights)
+        if not fills_missing:
+            return Fitted(*solve(backend, source, selection, seed=seed, early=early))
+        source = backend.keep(source)
+        means, observed, passes = missing.observed_means(backend, source, weights)
+        selection = missing.within_observed(selection, source.shape[0], observed)
+        found, plan = solve(backend, missing.filled(source, means), selection, seed=seed)
+        plan = replace(plan, passes=plan.passes + passes)
+        return Fitted(missing.without_empty_columns(found, observed), plan, means)
 
 
 def decompose(

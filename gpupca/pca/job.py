@@ -86,7 +86,7 @@ class Job(Record):
             axes = self._from_left(columns, pairs.values[: axes.shape[1]], axes, exact)
         components = backend.transposed(axes)
         orient(components, backend)
-        found = found.with_components(backend.to_host(components))
+        found.components = backend.to_host(components)
         return found if early else found.leading(self.select(found))
 
     def spectrum(

@@ -161,3 +161,13 @@ class Source(ABC):
 
     def column_name(self, index: int) -> str:
         return f"column {index if self.labels is None else repr(self.labels[index])}"
+
+
+class Indexed(Source):
+    """A source that picks rows by their indices as readily as by a slice."""
+
+    @abstractmethod
+    def read(self, rows: slice | np.ndarray, columns: slice = slice(None)) -> Chunk: ...
+
+    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
+        return self.read(indices, columns)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import FLOAT32, FLOAT64, Chunk, Source
+from gpupca.sources.base import FLOAT32, FLOAT64, Chunk, Indexed
 from gpupca.sources.checks import (
     LARGEST_EXACT,
     check_shape,
@@ -57,7 +57,7 @@ def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return converted
 
 
-class DenseSource(Source):
+class DenseSource(Indexed):
     """Chunks are views, unless the values need converting, which is done a chunk at a time."""
 
     _unchecked = False  # for integers that float64 would round
@@ -81,9 +81,6 @@ class DenseSource(Source):
             self._unchecked = False
         values = self.array[rows, columns]
         return values if self.in_memory else self._converted(values, columns)
-
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
-        return self.read(indices, columns)
 
     def _converted(self, values: np.ndarray, columns: slice) -> Chunk:
         try:

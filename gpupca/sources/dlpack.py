@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.sources.base import Chunk, Source
+from gpupca.sources.base import Chunk, Indexed, Source
 from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import DenseSource
 from gpupca.sources.lazy import LazySource
@@ -60,7 +60,7 @@ def _within(inner: list[range], outer: list[range]) -> tuple[slice, ...]:
     )
 
 
-class ForeignCudaArray(Source):
+class ForeignCudaArray(Indexed):
     """Chunks are the library's own slices. They are kept small, since slicing may copy."""
 
     def __init__(self, array: Any, device: int) -> None:
@@ -68,13 +68,7 @@ class ForeignCudaArray(Source):
         self.dtype = chunk_dtype(np.dtype(array.dtype))
         self.shape = check_shape(array.shape)
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
-        return self._select(rows, columns)
-
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
-        return self._select(indices, columns)
-
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
+    def read(self, rows: slice | np.ndarray, columns: slice = slice(None)) -> Chunk:
         chunk = self.array[rows, columns]
         if is_wide_integer(self.dtype):
             refuse_large_integers(chunk, lambda _: "one of its columns")

@@ -9,13 +9,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpupca.sources import base
-from gpupca.sources.base import Chunk, Source, common_dtype, working_dtype
+from gpupca.sources.base import FLOAT64, Chunk, Indexed, Source, common_dtype, working_dtype
 from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import DenseSource
 
 _NAMES_SHOWN = 8
 _NUMERIC_OBJECTS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
-_FLOAT64 = np.dtype(np.float64)
 
 
 def frame_source(native: Any) -> Source:
@@ -60,7 +59,7 @@ def _common_dtype(labels: Sequence[Hashable], dtypes: Sequence[np.dtype | None])
     return common_dtype({chunk_dtype(dtype) for dtype in set(dtypes) if dtype is not None})
 
 
-class _Frame(Source):
+class _Frame(Indexed):
     wide: list[int]  # the columns whose whole numbers float64 may not hold
 
     def _checked(self, chunk: np.ndarray, columns: slice) -> Chunk:
@@ -90,13 +89,13 @@ class PandasSource(_Frame):
             dtype = declared
         elif isinstance(declared, pandas.CategoricalDtype):
             held = declared.categories.dtype
-            dtype = _FLOAT64 if held.kind in "biuf" else None
+            dtype = FLOAT64 if held.kind in "biuf" else None
         elif declared.kind in "biuf":  # nullable, Arrow or sparse, so it may need NaN
             held = getattr(declared, "subtype", None) or declared.numpy_dtype
             dtype = working_dtype(held)
         elif declared.kind == "O":
             kind = pandas.api.types.infer_dtype(self.frame.iloc[:, index], skipna=True)
-            dtype = _FLOAT64 if kind in _NUMERIC_OBJECTS else None
+            dtype = FLOAT64 if kind in _NUMERIC_OBJECTS else None
             held = np.dtype(np.int64 if "integer" in kind or kind == "decimal" else np.float64)
         if dtype is not None and is_wide_integer(held):
             self.wide.append(index)
@@ -111,13 +110,7 @@ class PandasSource(_Frame):
             self.frame.to_numpy() if np.may_share_memory(row.to_numpy(), row.to_numpy()) else None
         )
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
-        return self._select(rows, columns)
-
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
-        return self._select(indices, columns)
-
-    def _select(self, rows: slice | np.ndarray, columns: slice) -> Chunk:
+    def read(self, rows: slice | np.ndarray, columns: slice = slice(None)) -> Chunk:
         part = self.frame.iloc[:, columns].iloc[rows]
         if self.plain:
             return self._checked(part.to_numpy(self.dtype), columns)
@@ -143,7 +136,7 @@ class NarwhalsSource(_Frame):
         dtypes = [as_numpy[type(declared)] for declared in self.declared]
         self.dtype = _common_dtype(self.labels, dtypes)
         whole = {
-            kind for kind, one in kinds.items() if as_numpy[kind] == _FLOAT64 and not one.is_float()
+            kind for kind, one in kinds.items() if as_numpy[kind] == FLOAT64 and not one.is_float()
         }
         whole |= {nw.Int64, nw.UInt64} & kinds.keys()
         self.wide = (
@@ -161,11 +154,8 @@ class NarwhalsSource(_Frame):
                 return self.frame.to_native().to_numpy(allow_copy=False)
         return None
 
-    def read(self, rows: slice, columns: slice = slice(None)) -> Chunk:
-        return self._checked(self._as_array(self.frame[rows, columns]), columns)
-
-    def take(self, indices: np.ndarray, columns: slice = slice(None)) -> Chunk:
-        return self._checked(self._as_array(self.frame[:, columns][indices]), columns)
+    def read(self, rows: slice | np.ndarray, columns: slice = slice(None)) -> Chunk:
+        return self._checked(self._as_array(self.frame[:, columns][rows]), columns)
 
     def _as_array(self, part: nw.DataFrame) -> Chunk:
         if not self.uniform and part.implementation.is_pyarrow():
@@ -173,7 +163,7 @@ class NarwhalsSource(_Frame):
             table, target = part.to_native(), sys.modules["pyarrow"].from_numpy_dtype(self.dtype)
             return np.array([column.cast(target, safe=False) for column in table.columns]).T
         if not self.uniform:
-            part = part.select(nw.all().cast(nw.Float64 if self.dtype == _FLOAT64 else nw.Float32))
+            part = part.select(nw.all().cast(nw.Float64 if self.dtype == FLOAT64 else nw.Float32))
         return np.asarray(part.to_numpy(), self.dtype)
 
 
@@ -181,5 +171,5 @@ def _numpy_dtype(declared: Any) -> np.dtype | None:
     if declared == nw.Boolean:
         return np.dtype(bool)
     if declared in (nw.Decimal, nw.Int128, nw.UInt128):
-        return _FLOAT64
+        return FLOAT64
     return np.dtype(type(declared).__name__.lower()) if declared.is_numeric() else None

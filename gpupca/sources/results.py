@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources.base import Source
+from gpupca.sources.checks import is_a
 from gpupca.sources.dask import DaskSource, lies_on_gpu
 from gpupca.sources.shards import Shards
 
@@ -76,9 +77,9 @@ def _overlaps(source: Source, array: Any) -> bool:
 
 
 def _view(array: Any) -> Any:
-    if isinstance(array, (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", ()))):
+    if isinstance(array, np.ndarray) or is_a(array, "cupy", "ndarray"):
         return array
-    if not isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if not is_a(array, "torch", "Tensor"):
         raise TypeError(
             "out must be a NumPy array or memmap, a CuPy array or a torch tensor, "
             f"not {type(array).__module__}.{type(array).__name__}."

@@ -160,7 +160,8 @@ class SparseSource(SparseRows):
         parts = (rows.data, self.dtype), (rows.indices, index), (rows.indptr, index)
         if type(rows) is csr_array and all(a.dtype == t and a.flags.carray for a, t in parts):
             return rows
-        return csr_view(*(np.require(*part, ["C", "A"]) for part in parts), rows.shape[1])
+        data, indices, indptr = (np.require(array, kind, ["C", "A"]) for array, kind in parts)
+        return csr_view(data, indices, indptr, rows.shape[1])
 
 
 def _tidied(chunk: Chunk) -> Chunk:

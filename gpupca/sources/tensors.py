@@ -38,11 +38,9 @@ def _detached_source(tensor: Any) -> Source:
     if tensor.dense_dim():
         raise TypeError("Hybrid sparse tensors cannot be read. Pass X.to_dense().")
     matrix = _sparse_view(tensor)
-    return (
-        CudaSparseTensor(matrix, tensor.device.index)
-        if tensor.is_cuda
-        else HostSparseTensor(matrix)
-    )
+    if tensor.is_cuda:
+        return CudaSparseTensor(matrix, tensor.device.index)
+    return HostSparseTensor(matrix)
 
 
 def _numpy_dtype(tensor: Any) -> np.dtype:
@@ -67,18 +65,10 @@ def _sparse_view(tensor: Any) -> SimpleNamespace:
     layout = str(tensor.layout).rpartition("_")[2]
     if layout == "coo":  # the public accessors refuse duplicates, which we sum chunk by chunk
         parts = {"data": tensor._values(), "row": tensor._indices()[0], "col": tensor._indices()[1]}
-    elif layout == "csc":
-        parts = {
-            "data": tensor.values(),
-            "indptr": tensor.ccol_indices(),
-            "indices": tensor.row_indices(),
-        }
-    elif layout in ("csr", "bsr"):
-        parts = {
-            "data": tensor.values(),
-            "indptr": tensor.crow_indices(),
-            "indices": tensor.col_indices(),
-        }
+    elif layout in ("csr", "bsr", "csc"):
+        indptr = tensor.ccol_indices() if layout == "csc" else tensor.crow_indices()
+        indices = tensor.row_indices() if layout == "csc" else tensor.col_indices()
+        parts = {"data": tensor.values(), "indptr": indptr, "indices": indices}
     else:
         raise TypeError(f"Tensors in the layout {tensor.layout} cannot be read. Convert X to CSR.")
     data = parts["data"]

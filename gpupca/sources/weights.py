@@ -1,9 +1,10 @@
 """Sample weights, which count as repeats of their rows."""
 
-import sys
 from typing import Any
 
 import numpy as np
+
+from gpupca.sources.checks import is_a
 
 LARGEST_WEIGHT = 1e280
 
@@ -15,8 +16,7 @@ def on_host(values: Any) -> Any:
         # NumPy has no bfloat16 and no 8-bit floats.
         narrow = tensor.is_floating_point() and tensor.element_size() < 4
         return (tensor.float() if narrow else tensor).numpy()
-    is_cupy = isinstance(values, getattr(sys.modules.get("cupy"), "ndarray", ()))
-    return values.get() if is_cupy else values
+    return values.get() if is_a(values, "cupy", "ndarray") else values
 
 
 def check_weights(weights: Any, n: int, may_be_zero: bool = False) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from functools import partial
@@ -25,22 +25,21 @@ from gpupca.backends.cluster.parts import root_of
 from gpupca.backends.cluster.tasks import Pass
 from gpupca.backends.cluster.workers import describe
 from gpupca.backends.cpu import CpuBackend
+from gpupca.backends.cpu.backend import HostBackend
 from gpupca.backends.rounding import Rounding
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
 
-class ClusterBackend(Backend):
+class ClusterBackend(HostBackend):
     """`setting` chooses the backend on each worker. The client's arrays are NumPy's.
 
     A function for `fold` or `map` has captured such arrays, so it runs on the workers' CPUs.
     Data that lies on the client stays there.
     """
 
-    xp = np
-    tile_side = CpuBackend.tile_side
-
     def __init__(self, setting: str) -> None:
+        super().__init__()
         self.setting, self.name = setting, f"dask ({setting})"
 
     @property
@@ -53,27 +52,6 @@ class ClusterBackend(Backend):
     def activate(self) -> AbstractContextManager[Any]:
         # No BLAS mode is held: workers in this process would wait for it while Dask computes.
         return nullcontext()
-
-    def dense_work(self, order: int) -> AbstractContextManager[Any]:
-        return self.local.dense_work(order)
-
-    def spread(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
-        return self.local.spread(function, tasks)
-
-    def matmul(self, left: Array, right: Array) -> Array:
-        return self.local.matmul(left, right)
-
-    def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
-        return self.local.eigh(matrix, count)
-
-    def asarray(self, array: Any, dtype: Any = None) -> Array:
-        return np.asarray(array, dtype)
-
-    def to_host(self, array: Any) -> np.ndarray:
-        return self.local.to_host(array)
-
-    def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return np.empty(shape, dtype)
 
     def fold_parts(
         self,

@@ -109,9 +109,8 @@ class Pass:
         count, length = root.waves(self.transposed), root.shape[self.transposed]
 
         def wave(pair: tuple[Part, list[Any]]) -> tuple[int, int]:
-            return pair[0].band.start * count // length, pair[
-                0
-            ].span.start * row_bytes // WAVE_BYTES
+            part = pair[0]
+            return part.band.start * count // length, part.span.start * row_bytes // WAVE_BYTES
 
         for _, run in groupby(cut(source, self.transposed), wave):
             parts = list(run)

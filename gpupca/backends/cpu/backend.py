@@ -35,14 +35,14 @@ THREADED_ORDER = 600
 PARTIAL_ORDER = 24  # below this, one call of a driver beats several of its steps
 
 
-class CpuBackend(Backend):
-    """`threads` defaults to the cores that affinity and threadpoolctl's limits allow.
+class HostBackend(Backend):
+    """NumPy's arrays and their dense algebra, wherever the passes run.
 
-    With `threads=1` the backend leaves BLAS's thread count alone and never waits for another fit,
-    as suits a worker of some other scheduler.
+    `threads` defaults to the cores that affinity and threadpoolctl's limits allow. With
+    `threads=1` the backend leaves BLAS's thread count alone and never waits for another fit, as
+    suits a worker of some other scheduler.
     """
 
-    name = "cpu"
     xp = np
     tile_side = 512  # a tile stays in cache
 
@@ -50,12 +50,6 @@ class CpuBackend(Backend):
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, or None for all cores, not {threads}.")
         self.threads = threads
-
-    def hardware(self) -> Hardware:
-        return machine.describe(self.threads or allowed_threads())
-
-    def activate(self) -> AbstractContextManager[Any]:
-        return self._blas("users")
 
     def dense_work(self, order: int) -> AbstractContextManager[Any]:
         return self._blas("single" if order < THREADED_ORDER else "users")
@@ -76,10 +70,11 @@ class CpuBackend(Backend):
         return shared_product(left, right, min(threads, self.threads or allowed_threads()))
 
     def dots(self, left: Array, right: Array, axis: int) -> Array:
-        along_rows = axis == left.ndim - 1 and left.flags.c_contiguous and right.flags.c_contiguous
-        suits_blas = along_rows and left.shape[-1] in BLAS_DOT_LENGTHS and len(left) >= SHORT_DOTS
-        if left.shape == right.shape and (suits_blas or left.size <= SHORT_DOTS):
-            return np.vecdot(left, right, axis=axis)
+        along_rows = axis == left.ndim - 1 and left.shape == right.shape
+        long = left.shape[-1] in BLAS_DOT_LENGTHS and len(left) >= SHORT_DOTS
+        solid = left.flags.c_contiguous and right.flags.c_contiguous
+        if along_rows and (left.size <= SHORT_DOTS or (long and solid)):
+            return np.vecdot(left, right)
         return super().dots(left, right, axis)
 
     def transposed(self, matrix: Array) -> Array:
@@ -99,6 +94,24 @@ class CpuBackend(Backend):
 
     def empty_result(self, source: Source, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return np.empty(shape, dtype)
+
+    def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
+        if count and count < len(matrix) and len(matrix) >= PARTIAL_ORDER:
+            return partial_eigh(matrix, count) or super().eigh(matrix)
+        return super().eigh(matrix)
+
+    def _blas(self, mode: Mode) -> AbstractContextManager[Any]:
+        return nullcontext() if self.threads == 1 else blas_mode(mode)
+
+
+class CpuBackend(HostBackend):
+    name = "cpu"
+
+    def hardware(self) -> Hardware:
+        return machine.describe(self.threads or allowed_threads())
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return self._blas("users")
 
     def fold(
         self,
@@ -202,11 +215,6 @@ class CpuBackend(Backend):
         scatter = compiled().product.projected_scatter
         return self._walk(scatter, data, axes, exact, work=axes.shape[1])
 
-    def eigh(self, matrix: Array, count: int | float | None = None) -> tuple[np.ndarray, Array]:
-        if count and count < len(matrix) and len(matrix) >= PARTIAL_ORDER:
-            return partial_eigh(matrix, count) or super().eigh(matrix)
-        return super().eigh(matrix)
-
     def _project_stored(self, data: Centred, axes: np.ndarray, out: np.ndarray) -> bool:
         across = choices.lies_across(data, axes)
         if not is_large(data):
@@ -218,9 +226,6 @@ class CpuBackend(Backend):
         passes = compiled().sparse
         project, data = (passes.transposed_product, data.T) if across else (passes.project, data)
         return self._walk(project, data, axes, out, work=8 * axes.shape[1], implicit=True)
-
-    def _blas(self, mode: Mode) -> AbstractContextManager[Any]:
-        return nullcontext() if self.threads == 1 else blas_mode(mode)
 
     # Passes report non-finite values through their results.
     @np.errstate(all="ignore")

@@ -15,11 +15,7 @@ LONG_ROW = 8192
 
 
 def is_column_major(piece: np.ndarray) -> bool:
-    return (
-        piece.shape[1] > 1
-        and piece.shape[0] > 1
-        and (abs(piece.strides[0]) < abs(piece.strides[1]))
-    )
+    return min(piece.shape) > 1 and abs(piece.strides[0]) < abs(piece.strides[1])
 
 
 def _shaped_like(piece: Chunk, space: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpupca.backends.base import FLOAT64, Backend, Scatter
 from gpupca.backends.rounding import float_rounding
-from gpupca.linalg.centring import Columns, Scale, columns_from_sums
+from gpupca.linalg.centring import Scale, columns_from_sums
 from gpupca.linalg.eigen import leading_eigenpairs
 from gpupca.linalg.promise import Promise, orient
 from gpupca.linalg.rounding import doubtful
@@ -32,7 +32,10 @@ def solve_moments(
     seed: int = 0,
 ) -> Decomposition:
     """The weight must be above 1. None means min(rows, columns) components."""
-    d, columns = len(moments.origin), moment_columns(backend, moments, scale)
+    d, squares = len(moments.origin), moments.squares(backend)
+    # Only the columns' variances and scales are wanted, so there is no data behind them.
+    nothing = Centred(DenseSource(squares[None]))
+    columns = columns_from_sums(nothing, np.zeros(d), squares, moments.weight, scale)
     count = max(1, n_components) if isinstance(n_components, int) else min(moments.count, d)
     factor = np.ones(d) if columns.scale is None else 1 / columns.scale
     axes = None
@@ -56,13 +59,6 @@ def solve_moments(
     return found.leading(select_count(backend, n_components, found, seed))
 
 
-def moment_columns(backend: Backend, moments: Moments, scale: Scale) -> Columns:
-    """The columns' variances and scales. There is no data behind the result, and no mean."""
-    squares = moments.squares(backend)
-    nothing = Centred(DenseSource(squares[None]))
-    return columns_from_sums(nothing, np.zeros_like(squares), squares, moments.weight, scale)
-
-
 def _promise(moments: Moments) -> Promise:
     """What the rounding that the moments hold leaves of the tolerances."""
     promise = Promise.of(moments.dtype)
@@ -77,11 +73,10 @@ def _by_scatter(backend: Backend, moments: Moments, factor: np.ndarray, count: i
     squares, promise = backend.to_host(matrix.diagonal().copy()), _promise(moments)
     trace, rows = squares.sum(), moments.height + 1
     pairs = leading_eigenpairs(backend, matrix, count, promise)
-    values = np.maximum(pairs.values, 0)
-    complete = len(values) == len(factor)
+    values, complete = pairs.values, len(pairs.values) == len(factor)
     tail = max(0.0, float(values[count:].sum() if complete else trace - values[:count].sum()))
     scatter = Scatter(matrix, 0 * squares, squares, float_rounding(squares, rows, FLOAT64, rows))
-    pairs = replace(pairs, values=values, vectors=pairs.vectors[:, :count])
+    pairs = replace(pairs, vectors=pairs.vectors[:, :count])
     if doubtful(backend, scatter, pairs, promise, tail, len(factor) - count):
         return None
     components = backend.to_host(backend.transposed(pairs.vectors))

@@ -1,7 +1,7 @@
 """Runs a stream: each batch goes into the moments on the backend that suits it."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -90,11 +90,12 @@ def _sketched(
         return truncated(backend, first.merge(second), rank, settings.scale)
 
     def of_part(backend: Backend, part: Source, span: slice) -> Moments:
-        total = Moments.empty(part.shape[1]) if span.start else moments
-        stage = Stage("sketching", part.shape[0])
-        for rows, window in row_windows(part, GROWTH * rank):
+        (n, d), size = part.shape, GROWTH * rank
+        total, stage = Moments.empty(d) if span.start else moments, Stage("sketching", n)
+        for start in range(0, n, size):
+            rows = slice(start, min(n, start + size))
             own = None if weights is None else weights[span][rows]
-            batch = stacked(backend, window, center=settings.center, weights=own)
+            batch = stacked(backend, _window(part, rows), center=settings.center, weights=own)
             total = join(backend, total, batch)
             stage.reach(rows.stop)
         return total
@@ -142,14 +143,9 @@ def _usable_by(backend: Backend, moments: Moments) -> Moments:
     return on_host(moments) if backend.xp is np else moments
 
 
-def row_windows(source: Source, size: int) -> Iterator[tuple[slice, Source]]:
-    n = source.shape[0]
-    for start in range(0, n, size):
-        rows = slice(start, min(n, start + size))
-        yield rows, source if size >= n else _window(source, rows)
-
-
 def _window(source: Source, rows: slice) -> Source:
+    if rows.stop - rows.start == source.shape[0]:
+        return source
     window = as_source(source.read(rows))
     window.labels = source.labels
     return window

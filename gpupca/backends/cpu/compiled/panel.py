@@ -61,9 +61,8 @@ def column_sums(walk: Walk, form: str = "float64") -> tuple[np.ndarray, np.ndarr
     nowhere = panels.Packed(None, np.empty(0))
     if layout.order > PRIVATE_ORDER:
         packer = ByColumns(layout, walk.threads)
-        for start, chunk in walk.chunks(
-            min(8 * layout.height, walk.turn_rows(0, 64) * walk.threads)
-        ):
+        rows = min(8 * layout.height, walk.turn_rows(0, 64) * walk.threads)
+        for start, chunk in walk.chunks(rows):
             packer.pack(chunk, start, nowhere)
         return packer.totals[SUMS, : layout.order], packer.totals[SQUARES, : layout.order]
 
@@ -91,21 +90,15 @@ def _scatter_by_rows(walk: Walk, layout: Layout, seed: int) -> tuple[np.ndarray,
                 space = spaces[thread]._replace(leads=layout.leads(chunk, moved(rows, -start)))
                 scatter_rows(piece, (seed + rows.start, 0), space, blocks[thread], matrix)
 
-    list(
-        walk.split(
-            work, walk.threads, walk.turn_rows(layout.order // 2, layout.height), layout.height
-        )
-    )
+    turn_rows = walk.turn_rows(layout.order // 2, layout.height)
+    list(walk.split(work, walk.threads, turn_rows, layout.height))
     return reduce(iadd, map(_Sum.total, sums)), _combined(layout, spaces)
 
 
 def scatter_by_strips(walk: Walk, layout: Layout, seed: int) -> tuple[np.ndarray, np.ndarray]:
     blocks = max(1, SUPERBLOCK_BYTES // (layout.padded * DEPTH * layout.cells.itemsize))
-    packer, packed, running = (
-        ByColumns(layout, walk.threads, seed),
-        layout.packed(blocks),
-        _Sum(layout),
-    )
+    packer, packed = ByColumns(layout, walk.threads, seed), layout.packed(blocks)
+    running = _Sum(layout)
     strips = _strips(layout.order, walk.threads, layout.width)
 
     def work(shape: tuple[int, int], matrix: np.ndarray, thread: int) -> None:
@@ -146,10 +139,8 @@ def _by_quads(walk: Walk) -> tuple[np.ndarray, np.ndarray]:
     middle = 128.0 * (data.source.dtype == np.uint8)
     signed = replace(data, origin=np.full(data.source.shape[1], middle))
     matrix, totals = _lower_triangle(replace(walk, data=signed), "quads")
-    sums, shift = (
-        totals[SUMS].copy(),
-        np.full(d, middle) - (0 if data.origin is None else data.origin),
-    )
+    sums = totals[SUMS].copy()
+    shift = np.full(d, middle) - (0 if data.origin is None else data.origin)
     totals[SUMS] += n * shift
     totals[SQUARES] += shift * (sums + totals[SUMS])
     # The kernel's right factors were 128 too high.

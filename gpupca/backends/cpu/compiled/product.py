@@ -60,10 +60,8 @@ class _NormalSums:
     """Each thread's running Bᵀ(B·V)."""
 
     def __init__(self, walk: Walk, vectors: np.ndarray, threads: int) -> None:
-        self.product, centring = (
-            _Product(walk, vectors, threads),
-            Centring(walk.data, vectors.dtype),
-        )
+        self.product = _Product(walk, vectors, threads)
+        centring = Centring(walk.data, vectors.dtype)
         self.readers, self.shape = [Reader(centring) for _ in range(threads)], vectors.shape
         self.totals = [aligned_zeros(len(self.product.panels), FLOAT64) for _ in range(threads)]
 

@@ -135,7 +135,8 @@ class Reconstructing(Estimator):
         state = self.__dict__
         if not (hasattr(self, "components_") and hasattr(self, "mean_")):
             return
-        assigned = state.get("_assigned") or set(ASSIGNABLE & state.keys())
+        fitted = "_labels" in state
+        assigned = state.get("_assigned", set()) if fitted else set(ASSIGNABLE & state.keys())
         components = np.asarray(on_host(self.components_))
         count, d = components.shape if components.ndim == 2 else (0, 0)
         rebuilt = {"components_": components.astype(working_dtype(components.dtype), copy=False)}
@@ -154,10 +155,11 @@ class Reconstructing(Estimator):
                 )
             rebuilt[name] = array
         state |= rebuilt
-        for name in {*BY_COMPONENT, *BY_COLUMN} & state.keys():
-            size = np.size(state[name])
-            if size < count if name in BY_COMPONENT else size != d and state[name] is not None:
-                del state[name]
+        for name in (*BY_COMPONENT, *BY_COLUMN):
+            if (value := state.get(name)) is not None:
+                fits = len(value) >= count if name in BY_COMPONENT else len(value) == d
+                if not fits:
+                    state.pop(name, None)
         self.n_components_, self.n_features_in_ = count, d
         self._complete_rebuilt(assigned)
         state.setdefault("_labels", None)

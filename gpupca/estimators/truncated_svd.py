@@ -228,7 +228,7 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstruc
 
     def _rebuild(self) -> None:
         if "components_" in vars(self):
-            vars(self)["mean_"] = np.zeros(np.shape(self.components_)[-1:])
+            self.__dict__["mean_"] = np.zeros(np.shape(self.components_)[-1:])
         super()._rebuild()
 
 

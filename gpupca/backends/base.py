@@ -156,6 +156,10 @@ class Backend(ABC):
         """That of `exact_normal_product` for `count` vectors: "float64", or "split"."""
         return "float64"
 
+    def uniform(self, shape: tuple[int, int], seed: int) -> Array:
+        """Random float64 values between −1 and 1, from which a search starts."""
+        return self.asarray(np.random.default_rng(seed).uniform(-1, 1, shape))
+
     def transposed(self, matrix: Array) -> Array:
         """A C-ordered copy of the transpose."""
         return matrix.T.copy(order="C")

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpupca.backends.base import Hardware
+from gpupca.linalg.chebyshev import ROUND_PRODUCTS, subspace_width
 from gpupca.linalg.krylov import EXTRA, MIN_STEPS, basis_capacity
 from gpupca.linalg.promise import Promise
 
@@ -19,6 +20,8 @@ ORTHOGONALISING = 12
 RITZ_PROBLEMS = 2  # all of a search's take as long as this many of the size of its last
 WORKING_BLOCKS = 6  # alive in a step, beside the basis
 SMALLEST_KRYLOV_ORDER = 384  # for a matrix that is already formed
+FILTER_PRODUCTS, FILTER_ROUNDS = 11, 5  # of a filtered search, for eigenvalues 1/i
+ROUNDS_A_STEP = 3  # of such a search, whose waits take as long as a Krylov step's
 EIGH_COPIES = 4  # the matrix, and LAPACK's copy and workspace
 # What one stored value costs in Bᵀ(Bv), as bytes from memory. The cache saves the rest.
 SPARSE_PRODUCT_BYTES = 3.2
@@ -92,7 +95,7 @@ def krylov_cost(
     """
     base = BASE_STEPS * math.acosh(3) / math.acosh(2 * max(gap, 2) - 1)  # as Chebyshev's bound
     orthogonalising = ORTHOGONALISING * order * (count + 2 * EXTRA) / hardware.rates["float64"]
-    longer = 1.0 if promise.residual_rtol > 1e-5 else FLOAT64_STEPS
+    longer = _longer(promise)
 
     def timed(block: int) -> tuple[float, float, int]:
         step = product.fixed + hardware.step_latency
@@ -120,13 +123,28 @@ def eigh_seconds(hardware: Hardware, order: int, count: int | None = None) -> fl
     return ratio * (order**3 / hardware.eigh_rate + order * hardware.eigh_latency)
 
 
+def filter_cost(hardware: Hardware, order: int, count: int, promise: Promise) -> KrylovCost:
+    """`filtered_eigenpairs`, of which a step is one product."""
+    width, product = subspace_width(count), matrix_product(hardware, order)
+    latency = hardware.step_latency / ROUNDS_A_STEP
+    step = product.fixed + width * product.per_vector + latency / ROUND_PRODUCTS
+    one_round = latency + 2 * order * width**2 / hardware.rates["float64"]
+    seconds = (FILTER_PRODUCTS * step + FILTER_ROUNDS * one_round) * _longer(promise)
+    seconds += eigh_seconds(hardware, width) if 2 * width < order else math.inf
+    return KrylovCost(width, step, seconds, 8 * order * width * WORKING_BLOCKS)
+
+
 def eigen_seconds(hardware: Hardware, order: int, count: int | None, promise: Promise) -> float:
-    """`leading_eigenpairs` of a formed matrix: the quicker of `Backend.eigh` and Krylov."""
+    """`leading_eigenpairs` of a formed matrix: the quickest of `Backend.eigh` and the searches."""
     direct = eigh_seconds(hardware, order, count)
     if count is None or order < SMALLEST_KRYLOV_ORDER:
         return direct
     search = krylov_cost(hardware, order, count, promise, matrix_product(hardware, order))
-    return min(direct, search.seconds)
+    return min(direct, search.seconds, filter_cost(hardware, order, count, promise).seconds)
+
+
+def _longer(promise: Promise) -> float:
+    return 1.0 if promise.residual_rtol > 1e-5 else FLOAT64_STEPS
 
 
 def require_eigh(hardware: Hardware, order: int, what: str, remedy: str) -> None:

@@ -63,7 +63,7 @@ def block_krylov(
     tracked = min(room, count + EXTRA)
     block = min(room, block or tracked)
     width = min(room, max(block, 0 if start is None else start.shape[1]))
-    first = backend.asarray(np.random.default_rng(seed).uniform(-1, 1, (size, width)))
+    first = backend.uniform((size, width), seed)
     if start is not None:
         first[:, : start.shape[1]] = start
     dtype = FLOAT32 if noise >= FLOAT32_NOISE else FLOAT64

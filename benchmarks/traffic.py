@@ -64,7 +64,8 @@ class Outcome:
 def on_device(model: emulation.Model = H100) -> Iterator[CudaBackend]:
     with emulation.install(model):
         backend = CudaBackend()
-        backend.hardware()  # the self-check has work of its own
+        # The self-checks have work of their own.
+        gpupca.PCA(2, backend="cuda").fit_transform(spiked(8192, 64))
         yield backend
 
 
@@ -92,9 +93,8 @@ def bytes_moved(call: Callable[[Any], Any], X: np.ndarray, most: float) -> Outco
 
 def transform() -> Outcome:
     X = spiked(16_384, 768)
-    X -= 0.95 * X.mean(axis=0)
     return bytes_moved(
-        gpupca.PCA(64, backend="cpu").fit(X[:500]).set_params(backend="auto").transform, X, 2.3
+        gpupca.PCA(64, backend="cpu").fit(X[:500]).set_params(backend="auto").transform, X, 1.2
     )
 
 
@@ -193,7 +193,7 @@ def pack_half() -> Outcome:
         launch(program, *arguments)
 
     with on_device() as backend, patch.object(Program, "launch", watched):
-        gpupca.PCA(4).fit(backend.asarray(spiked(8192, 64)))
+        gpupca.PCA(4).fit(backend.asarray(spiked(8192, 192)))
     (program,) = {program for program in programs if program.file == "pack_half.cu"}
     try:
         code = compiled(program.code(), "sm_90")
@@ -235,7 +235,7 @@ def works() -> dict[str, Callable[[], Outcome]]:
     tall, wide = (9216, 4608), (4608, 9216)
     return {
         "fit, 128 columns": lambda: bytes_moved(
-            gpupca.PCA(16).fit, generate(Data(100_000, 128)), 2.3
+            gpupca.PCA(16).fit, generate(Data(100_000, 128)), 1.4
         ),
         "transform": transform,
         "Krylov step, float32": partial(krylov_step, tall, False, 2.1),

@@ -1,8 +1,8 @@
 // What every kernel shares. The loader puts this file before each .cu file, and defines
 // the GPUPCA_ macros.
 //
-// No kernel adds floats atomically or has threads talk to each other, so every sum has a fixed
-// order, and running the threads one after another on a CPU gives the same result.
+// No kernel adds floats atomically, so every sum has a fixed order. Threads meet only at barriers
+// and in MULTIPLY_TILES, so running them in turn on a CPU gives the same result.
 #include <cuda_fp16.h>
 
 struct BrainFloat {
@@ -33,6 +33,17 @@ __device__ inline Real widen(BrainFloat value) {
 
 __device__ inline Index thread_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
 
+// A warp's product on tensor cores, of 16 rows (`a`) by 8 columns (`b`), added to `sums`. Lane
+// 4g + t gives word t of rows g and g + 8, then word t + 4 of each, then those words of column g.
+// It gets cells (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
+constexpr int WARP = 32;
+#ifndef MULTIPLY_TILES
+#define MULTIPLY_TILES(kind, sums, a0, a1, a2, a3, b0, b1)                                   \
+  asm("mma.sync.aligned." kind " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                           \
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+#endif
+
 // Neighbouring values that are loaded or stored together, up to 16 bytes at a time.
 template <typename Value, int COUNT>
 struct alignas(COUNT * sizeof(Value) < 16 ? COUNT * sizeof(Value) : 16) Packet {
@@ -52,6 +63,28 @@ struct Dither {
   }
   __device__ unsigned next() { return state = state * 1664525u + 1013904223u; }
 };
+
+// Round to float16, up or down with odds that make the error zero on average. Plain rounding would
+// err the same way on every repeat of a value, and such errors add up instead of cancelling.
+__device__ inline unsigned short dithered(float value, unsigned random) {
+  const unsigned dropped = 0x1fffu;  // the 13 bits that float32 has beyond float16
+  const unsigned bits = (__float_as_uint(value) + (random >> 19)) & ~dropped;
+  return __half_as_ushort(__float2half_rn(__uint_as_float(bits)));
+}
+
+// A power of two that brings `peak` well inside float16's range: `tried`, if that does.
+__device__ inline float fitting_scale(float peak, float tried) {
+  const int exponent = (int)(__float_as_uint(peak) >> 23) - 127;
+  const bool fits = peak * tried >= 1.f && peak * tried < 32768.f;
+  if (fits || peak == 0.f || exponent == 128) return tried;
+  const int power = 11 - exponent < 126 ? 11 - exponent : 126;
+  return __uint_as_float((unsigned)(127 + power) << 23);
+}
+
+// Of a power of two, without a division.
+__device__ inline double inverse(float scale) {
+  return __hiloint2double((1023 + 127 - (__float_as_uint(scale) >> 23)) << 20, 0);
+}
 
 // A thread owns WIDTH columns, and one run of rows in every `stripes` runs. In row-major data its
 // neighbours read the rest of each cache line; in column-major data the run itself does.
@@ -147,10 +180,13 @@ struct Moments {
     }
   }
   // `moments` is stripes x 2 x columns, or null. The cells were given in this `unit`.
+  template <bool ADDING = false>
   __device__ void store(double *moments, Index stripe, Index columns, Index column, int c,
                         double unit = 1) const {
     if (!moments || column >= columns) return;
-    moments[2 * stripe * columns + column + c] = total[0][c] * unit;
-    moments[(2 * stripe + 1) * columns + column + c] = total[1][c] * unit * unit;
+    double *sum = moments + 2 * stripe * columns + column + c, *square = sum + columns;
+    const double before[2] = {ADDING ? *sum : 0, ADDING ? *square : 0};
+    *sum = before[0] + total[0][c] * unit;
+    *square = before[1] + total[1][c] * unit * unit;
   }
 };

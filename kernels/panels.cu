@@ -40,6 +40,7 @@ extern "C" __global__ void symmetrise(Index order, Index groups, double *totals)
   if (column < row) return;
 
   double sum = 0;
+#pragma unroll 16
   for (Index group = 0; group < groups; group++)
     sum += totals[(group * order + row) * order + column];
   totals[row * order + column] = totals[column * order + row] = sum;

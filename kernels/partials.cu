@@ -32,6 +32,15 @@ extern "C" __global__ void cut_in_halves(const double *__restrict__ vectors, Ind
   parts[width * pitch + cell] = __float2half_rn(value - __half2float(parts[cell]));
 }
 
+// Fill `out` with numbers between -1 and 1 that depend only on their place and the `seed`.
+extern "C" __global__ void fill_uniform(Index size, Index seed, double *__restrict__ out) {
+  const Index cell = thread_number();
+  if (cell >= size) return;
+  Dither random;
+  random.start(cell, seed + (cell >> 32));
+  out[cell] = (random.next() + 0.5) / 2147483648. - 1;
+}
+
 // Set `doubt` if one of the row-major `scores` is not finite, or if a row's squared scores,
 // weighted by `to_distance`, add up to less than `least`.
 extern "C" __global__ void check_scores(const Real *__restrict__ scores, Index rows, Index count,

@@ -3,7 +3,12 @@ from contextlib import nullcontext
 import pytest
 
 from gpupca.backends.cuda import CudaBackend
-from gpupca.backends.cuda.self_check import multiplies_bytes, tensor_core_truncation
+from gpupca.backends.cuda.self_check import (
+    fuses_scatter,
+    fuses_scores,
+    multiplies_bytes,
+    tensor_core_truncation,
+)
 from tests import emulation
 from tests.conftest import HAS_GPU
 
@@ -29,7 +34,7 @@ def emulated():
 @pytest.fixture
 def unchecked(emulated):
     """An emulated backend whose self-check is yet to run."""
-    checks = tensor_core_truncation, multiplies_bytes
+    checks = fuses_scores, fuses_scatter, tensor_core_truncation, multiplies_bytes
     for check in checks:
         check.cache_clear()
     yield emulated
@@ -41,4 +46,4 @@ def unchecked(emulated):
 def small_blocks(monkeypatch):
     """Small inputs then take many blocks, and host arrays go by the threaded upload."""
     monkeypatch.setattr("gpupca.backends.cuda.device.BUFFER_BYTES", 1 << 18)
-    monkeypatch.setattr("gpupca.backends.cuda.upload.PIECE_BYTES", 1 << 12)
+    monkeypatch.setattr("gpupca.backends.cuda.transfer.PIECE_BYTES", 1 << 12)

@@ -26,7 +26,8 @@ from tests.emulation import device
 
 @pytest.fixture
 def pool(emulated):
-    emulated.hardware()  # the self-check has uploads of its own
+    # The self-checks have uploads of their own.
+    PCA(2, backend="cuda").fit_transform(normal(20_000, 64))
     gc.collect(1)
     device.pool.peak, device.pool.uploaded = device.pool.used, 0
     yield device.pool

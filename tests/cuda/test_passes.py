@@ -9,6 +9,7 @@ import pytest
 
 from gpupca.backends.base import FLOAT32, FLOAT64
 from gpupca.backends.cuda import centring
+from gpupca.backends.cuda.transfer import download
 from gpupca.sources import as_source
 from gpupca.sources.centred import Centred
 from tests.cuda.matrices import (
@@ -51,6 +52,17 @@ def test_blocks_are_centred_in_any_layout(cuda, layout, place, transposed):
     assert_near(blocks_of(cuda, data, np.float32), B, 4e-7)
     assert_near(blocks_of(cuda, data), B, 1e-15)
     np.testing.assert_array_equal(cuda.to_host(data.source.read(slice(None))), X)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(700, 13), (3, 5000)])
+def test_results_reach_the_host_in_any_layout(cuda, layout, shape):
+    X, out = normal(*shape), LAYOUTS[layout](np.zeros(shape))
+    there = LAYOUTS[layout](cuda.asarray(X))
+    np.testing.assert_array_equal(download(cuda.device, there, out), X)
+    for form in (-1,), shape, (1, *shape):
+        np.testing.assert_array_equal(cuda.to_host(there.reshape(form)), X.reshape(form))
 
 
 def test_float64_loses_its_mean_before_it_is_narrowed(cuda):
@@ -97,8 +109,9 @@ def hard_cases():
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("X", hard_cases())
-@pytest.mark.parametrize("arithmetic", ["float16", "split"])
-def test_scaled_cells_neither_overflow_nor_underflow(cuda, X, arithmetic):
+@pytest.mark.parametrize(("arithmetic", "fused"), [("float16", 128), ("float16", 0), ("split", 0)])
+def test_scaled_cells_neither_overflow_nor_underflow(cuda, monkeypatch, X, arithmetic, fused):
+    monkeypatch.setattr("gpupca.backends.cuda.backend.WIDEST", fused)
     data, B = centred_pair(X, plain=True)
     assert_within_rounding(cuda, cuda.scatter(data, arithmetic), B)
 
@@ -170,44 +183,42 @@ def test_map_reports_an_overflow_of_its_output(cuda):
     assert not cuda.map(data, lambda block, _: block, FLOAT64, np.empty((4, 2), np.float32))
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
 @pytest.mark.parametrize("case", ["small mean", "far mean", "a row at the mean"])
-def test_projection_skips_centring_only_where_that_is_safe(
-    cuda, monkeypatch, case, dtype, tolerance
-):
+def test_projection_skips_centring_only_where_that_is_safe(cuda, monkeypatch, case):
     monkeypatch.setattr("gpupca.backends.cuda.projection.LEAST_CELLS", 0)
     centred_blocks, dense = [], centring.Centring.dense
     monkeypatch.setattr(
         centring.Centring, "dense", lambda *given: centred_blocks.append(1) or dense(*given)
     )
-    X = normal(2000, 96, dtype) + dtype(1e4 if case == "far mean" else 0.5)
+    X = normal(2000, 96, np.float64) + (1e4 if case == "far mean" else 0.5)
     if case == "a row at the mean":
         X[1234] = X.mean(axis=0) + 1e-3
     data, _ = centred_pair(X)
     data = Centred(data.source, X.mean(axis=0, dtype=float), factor=data.factor)
     B = (X - data.origin) * data.factor
     axes = np.linalg.qr(normal(96, 40, np.float64))[0]
-    out = cuda.xp.empty((2000, 40), dtype)
-    assert cuda.project(data, cuda.asarray(axes, dtype), out)
+    out = cuda.xp.empty((2000, 40))
+    assert cuda.project(data, cuda.asarray(axes), out)
     errors = np.linalg.norm(cuda.to_host(out) - B @ axes, axis=1)
-    assert (errors <= tolerance * np.linalg.norm(B, axis=1)).all()
+    assert (errors <= 1e-12 * np.linalg.norm(B, axis=1)).all()
     assert bool(centred_blocks) == (case != "small mean")
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("place", ["host", "device", "strided", "wider"])
-def test_projection_without_centring_fills_any_output_and_sees_overflow(cuda, monkeypatch, place):
+def test_projection_fills_any_output_and_sees_overflow(cuda, monkeypatch, place, dtype):
     monkeypatch.setattr("gpupca.backends.cuda.projection.LEAST_CELLS", 0)
     monkeypatch.setattr("gpupca.backends.cuda.device.BUFFER_BYTES", 1 << 16)
-    X, axes, mean = normal(999, 33), normal(33, 21), np.full(33, 0.1)
+    X, axes, mean = normal(999, 33, dtype), normal(33, 21, dtype), np.full(33, 0.1)
     out = {
-        "host": np.empty((999, 21), np.float32),
-        "device": cuda.xp.empty((999, 21), np.float32),
-        "strided": cuda.xp.empty((999, 30), np.float32)[:, :21],
+        "host": np.empty((999, 21), dtype),
+        "device": cuda.xp.empty((999, 21), dtype),
+        "strided": cuda.xp.empty((999, 30), dtype)[:, :21],
         "wider": cuda.xp.empty((999, 21)),
     }[place]
     assert cuda.project(Centred(as_source(X), mean), cuda.asarray(axes), out)
     assert_near(cuda.to_host(out), (X - mean) @ axes, 1e-6)
-    X[800, 0], axes[0, -1] = 1e30, 1e10  # only the last score of one row overflows
+    X[800, 0], axes[0, -1] = np.finfo(dtype).max / 1e8, 1e10  # one score overflows
     assert not cuda.project(Centred(as_source(X), mean), cuda.asarray(axes), out)
 
 

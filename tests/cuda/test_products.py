@@ -41,15 +41,16 @@ def test_a_product_in_parts(cuda, monkeypatch, layout, shape):
 
 
 @pytest.mark.parametrize("mean", [0, 2, 50])
-@pytest.mark.parametrize("shortcut", [False, True])
-def test_scores_of_long_rows_of_equal_cells(emulated, monkeypatch, shortcut, mean):
+@pytest.mark.parametrize("fused", [False, True])
+def test_scores_of_long_rows_of_equal_cells(cuda, monkeypatch, fused, mean):
     monkeypatch.setattr(products, "in_sequence", True)
-    monkeypatch.setattr("gpupca.backends.cuda.projection.LEAST_CELLS", 0 if shortcut else 1 << 40)
+    if not fused:
+        monkeypatch.setattr("gpupca.backends.cuda.backend.fuses_scores", lambda _: False)
     d, levels = 9000, np.random.default_rng(0).uniform(1, 1.2, (200, 1))
     X = np.tile(mean + levels, d).astype(np.float32)
     axes, out = np.full((d, 2), d**-0.5, np.float32), np.empty((200, 2), np.float32)
     data, B = Centred(as_source(X), np.full(d, float(mean))), X.astype(float) - mean
-    assert emulated.project(data, emulated.asarray(axes), out)
+    assert cuda.project(data, cuda.asarray(axes), out)
     assert (abs(out - B @ axes).max(axis=1) <= 1e-5 * np.linalg.norm(B, axis=1)).all()
 
 

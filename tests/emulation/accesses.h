@@ -3,7 +3,6 @@
 struct Watched { unsigned long long first, last, bytes[2]; };
 static thread_local struct { Watched *arrays; int count; } watched;
 
-#define UNWATCHED __attribute__((no_sanitize("thread")))
 #define HOOK extern "C" UNWATCHED __attribute__((visibility("hidden"))) void
 
 extern "C" UNWATCHED void watch(Watched *arrays, int count) { watched = {arrays, count}; }

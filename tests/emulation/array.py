@@ -62,8 +62,13 @@ class ndarray:
         module = sys.modules[function.__module__.replace("numpy", "cupy")]
         return getattr(module, function.__name__)(*arguments, **options)
 
-    def get(self, stream=None, order="C"):
-        return np.array(self._fetched(), order=order)
+    def get(self, stream=None, order="C", out=None):
+        if out is None:
+            return np.array(self._fetched(), order=order)
+        if (out.shape, out.dtype) != (self.shape, self.dtype):
+            raise TypeError("get() needs a NumPy array of the same shape and dtype")
+        out[...] = self._fetched()
+        return out
 
     def _fetched(self):
         count(synchronisations=1, downloaded=self.nbytes)

@@ -4,6 +4,7 @@
 
 #define __global__
 #define __device__
+#define __shared__ static thread_local
 #define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
 #define fmaxf(a, b) ((b) > (a) ? (b) : (a))  // like CUDA's, it passes over a NaN in `b`
@@ -13,6 +14,9 @@
 
 struct Dimension { unsigned x; };
 static thread_local Dimension threadIdx, blockIdx, blockDim;
+struct uint2 { unsigned x, y; };
+
+#include "threads.h"
 
 struct __half { _Float16 value; };
 inline float __half2float(__half x) { return (float)x.value; }
@@ -54,12 +58,7 @@ struct Grid {
   // A constructor, because only braces evaluate their arguments from left to right.
   struct Run {
     Run(Grid grid, Parameters... arguments) {
-      for (unsigned block = 0; block < grid.blocks; block++)
-        for (unsigned thread = 0; thread < blockDim.x; thread++) {
-          blockIdx.x = grid.backwards ? grid.blocks - 1 - block : block;
-          threadIdx.x = grid.backwards ? blockDim.x - 1 - thread : thread;
-          grid.kernel(arguments...);
-        }
+      run_blocks(grid.blocks, grid.backwards, [&] { grid.kernel(arguments...); });
     }
   };
 };

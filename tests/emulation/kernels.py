@@ -17,6 +17,7 @@ from tests.emulation.array import ndarray, on_current_device
 
 HERE = Path(__file__).parent
 FLAGS = ("-std=c++17", "-O2", "-fPIC", "-fno-strict-aliasing", "-Wno-unknown-pragmas")
+FLAGS += ("-U_FORTIFY_SOURCE",)  # which forbids a jump to another stack
 # Without this x86 compilers convert to float16 in software, ten times slower.
 FLAGS += ("-mf16c",) if os.uname().machine == "x86_64" else ()
 FLAGS += tuple(os.environ.get("CXXFLAGS", "").split())
@@ -30,9 +31,11 @@ def _library(code, counted):
     """Compiled once for each checkout: the result is kept beside Python's own byte code."""
     for name in re.findall(r"__global__ void (?:__launch_bounds__\(.*\)\s*)?(\w+)\(", code):
         code += f"\nEXPORT_LAUNCHER({name})"
+    meet = re.search(r"__syncthreads|  MULTIPLY_TILES\(", code) is not None
+    code = f"#define THREADS_MEET {meet:d}\n{code}"
     if counted:
         code += (HERE / "accesses.h").read_text()
-    header = (HERE / "cuda_fp16.h").read_text()
+    header = "".join(path.read_text() for path in sorted(HERE.glob("*.h")))
     digest = hashlib.sha256(f"{FLAGS}{header}{code}".encode()).hexdigest()[:24]
     path = HERE / "__pycache__" / f"kernel-{digest}.so"
     if not path.exists():

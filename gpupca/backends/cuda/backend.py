@@ -22,8 +22,11 @@ from gpupca.backends.cuda.centring import Centring
 from gpupca.backends.cuda.chunks import DeviceChunk, SparseChunk, borrow_dense
 from gpupca.backends.cuda.column_sums import column_sums
 from gpupca.backends.cuda.device import LARGEST_EIGH, find_device
+from gpupca.backends.cuda.fused_scatter import WIDEST, fused_scatter
+from gpupca.backends.cuda.fused_scores import fused_scores
 from gpupca.backends.cuda.gemm import USUAL_DEPTH, product
 from gpupca.backends.cuda.keeping import keep
+from gpupca.backends.cuda.launch import Program
 from gpupca.backends.cuda.normal_product import (
     RawNormalProduct,
     half_normal_product,
@@ -37,10 +40,16 @@ from gpupca.backends.cuda.projection import (
     suits_shortcut,
 )
 from gpupca.backends.cuda.results import Results
-from gpupca.backends.cuda.scatter import HalfScatter, PlainScatter, SplitScatter, WholeScatter
-from gpupca.backends.cuda.self_check import multiplies_bytes, tensor_core_truncation
+from gpupca.backends.cuda.scatter import PlainScatter, SplitScatter, WholeScatter, half_scatter
+from gpupca.backends.cuda.self_check import (
+    fuses_scatter,
+    fuses_scores,
+    multiplies_bytes,
+    tensor_core_truncation,
+)
 from gpupca.backends.cuda.slices import split_normal_product, split_project
 from gpupca.backends.cuda.tf32 import without_tf32
+from gpupca.backends.cuda.transfer import download
 from gpupca.backends.memory import require_memory
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.centred import Centred
@@ -50,7 +59,7 @@ IMPLICIT_ROW_BYTES = 4096
 # Bounds the float32 sums that a block function makes without `matmul`.
 FLOAT32_SUM_ROWS = 1 << 17
 # Up to this order LAPACK finishes before cuSOLVER has got through its launches.
-HOST_EIGH_ORDER = 64
+HOST_EIGH_ORDER = 96
 # CuPy's `sum` gives each column a few threads at most, so longer columns go to cuBLAS.
 SHORT_SUM = 256
 # With fewer axes, float64 scores keep up with memory on any device.
@@ -107,12 +116,17 @@ class CudaBackend(Backend):
             return self.matmul(self.xp.ones((1, len(terms)), terms.dtype), terms)[0]
         return terms.sum(axis=axis)
 
+    def uniform(self, shape: tuple[int, int], seed: int) -> Array:
+        out = self.xp.empty(shape)
+        Program("partials.cu").launch(self.device, "fill_uniform", out.size, out.size, seed, out)
+        return out
+
     def asarray(self, array: Any, dtype: Any = None) -> Array:
         return self.xp.asarray(array, dtype)
 
     def to_host(self, array: Any) -> np.ndarray:
         if isinstance(array, self.xp.ndarray):
-            return array.get()
+            return download(self.device, array)
         if isinstance(array, np.ndarray):
             return np.asarray(array)
         if scipy.sparse.issparse(array):
@@ -199,6 +213,8 @@ class CudaBackend(Backend):
             return project_by_shortcut(self.device, data, axes, out)
         if implicit and data.source.stored is not None:
             return super().project(data, axes, out, implicit=True)
+        if axes.dtype == FLOAT32 and axes.ndim == 2 and axes.size and fuses_scores(self.device):
+            return fused_scores(self.device, data, axes, out)
         wide = axes.dtype == FLOAT64 and axes.ndim == 2 and axes.shape[1] >= LEAST_SPLIT_AXES
         if wide and self.exact_arithmetic(data, axes.shape[1]) == "split":
             return split_project(self.device, data, axes, out)
@@ -252,7 +268,8 @@ class CudaBackend(Backend):
             return PlainScatter(self.device, data, np.dtype(arithmetic)).run()
         truncation = tensor_core_truncation(self.device)
         if arithmetic == "float16" and truncation is not None:
-            return HalfScatter(self.device, data, truncation).run(seed)
+            fused = data.shape[1] <= WIDEST and fuses_scatter(self.device, truncation)
+            return (fused_scatter if fused else half_scatter)(self.device, data, truncation, seed)
         if arithmetic in ("int8", "split") and multiplies_bytes(self.device):
             kind = WholeScatter if arithmetic == "int8" else SplitScatter
             return kind(self.device, data).run(seed)

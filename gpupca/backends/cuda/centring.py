@@ -55,8 +55,14 @@ class Cells:
         return replace(self, values=self.values.T, program=program, stripes=stripes)
 
     def launch(
-        self, file: str, kernel: str, shape: tuple[int, int], *arguments: Any, **options: Any
-    ) -> None:
+        self,
+        file: str,
+        kernel: str,
+        shape: tuple[int, int],
+        *arguments: Any,
+        threads: int = 0,
+        **options: Any,
+    ) -> Program:
         """Run a kernel that takes BLOCK_PARAMETERS of cells.cuh, for a block of `shape`."""
         values, size = self.values, self.values.itemsize
         strides = [stride // size for stride in values.strides]
@@ -65,8 +71,9 @@ class Cells:
         options.setdefault("width", PACKET if packets else 1)
         program = replace(self.program, file=file, **options)
         block = values, *strides, *self.shape, *self.vectors, *shape, self.stripes
-        threads = self.stripes * shape[1] // program.width
+        threads = threads or self.stripes * shape[1] // program.width
         program.launch(self.device, kernel, threads, *block, *arguments)
+        return program
 
     def fill(self, block: Array | None, moments: Array | None) -> None:
         """Write the rows to `block`, which may be larger, and their sums to `moments`."""

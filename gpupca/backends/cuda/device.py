@@ -28,7 +28,7 @@ class Device:
         self.cupyx = import_module("cupyx")
         self.cublas = cupy.cuda.cublas
         self.capability = int(cupy.cuda.Device(number).compute_capability)
-        multiprocessors = self._attribute("MultiProcessorCount")
+        self.multiprocessors = multiprocessors = self._attribute("MultiProcessorCount")
         self.resident_threads = multiprocessors * self._attribute("MaxThreadsPerMultiProcessor")
 
         # Read once: the driver can take milliseconds to tell the clocks and the float64 ratio.
@@ -89,7 +89,7 @@ class Device:
             upload_rate=3e10 if self._data_centre else 1.2e10,
             eigh_rate=min(self._read_rate / 3, rates["float64"] / 4),
             eigh_latency=1.1e-5,
-            step_latency=1.5e-3,
+            step_latency=1e-3,
             reduced_step_reads=1.0 if "float16" in rates else None,
             largest_eigh=LARGEST_EIGH,
         )

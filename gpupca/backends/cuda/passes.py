@@ -7,7 +7,7 @@ from typing import Any
 from gpupca.backends.cuda.chunks import DeviceChunk, borrow
 from gpupca.backends.cuda.device import Device
 from gpupca.backends.cuda.kept_source import KeptSource
-from gpupca.backends.cuda.upload import uploaded
+from gpupca.backends.cuda.transfer import uploaded
 from gpupca.progress import Stage
 from gpupca.sources.centred import Centred
 
@@ -56,8 +56,8 @@ def run_pass(
                 step = max(1, min(step, length - done) // 4)
             else:
                 raise MemoryError(
-                    f"CUDA device {device.number} has no room for even one row of this pass "
-                    f'({error}) Free some of its memory, or use backend="cpu".'
+                    f"CUDA device {device.number} is full, with no room for even one row of this "
+                    f'pass ({error}) Free some of its memory, or use backend="cpu".'
                 ) from None
 
 

@@ -1,4 +1,4 @@
-"""B @ axes without writing B out, where that loses no accuracy.
+"""B @ axes for float64 data without writing B out, where that loses no accuracy.
 
 Centring a block costs about as much as a narrow product does. X @ axes − mean @ axes skips it, but
 its error grows with the mean's length, while scores must be right relative to each row's distance
@@ -23,20 +23,23 @@ from gpupca.sources.centred import Centred
 LEAST_CELLS = 1 << 22
 # With more axes the product takes so much longer than centring that there is little to gain.
 MOST_AXES = 256
-# The mean may be this many times as long as a row's distance from it. Equal terms leave a float32
-# sum 3e-6 of the raw row's length off, and a float64 one 4e-14.
-REACH = {FLOAT32: 2.4, FLOAT64: 16.0}
-DEPTHS = {FLOAT32: SCORE_DEPTH, FLOAT64: 1024}
+# The mean may be this many times as long as a row's distance from it, since equal terms leave a
+# sum of DEPTH of them 4e-14 of the raw row's length off.
+REACH, DEPTH = 16.0, 1024
 
 
 def score_bytes(axes: Array) -> int:
     """What the parts of one row's scores take."""
-    return axes.itemsize // 4 * partial_bytes(len(axes), axes[0].size, DEPTHS[axes.dtype])
+    return (
+        axes.itemsize
+        // 4
+        * partial_bytes(len(axes), axes[0].size, SCORE_DEPTH if axes.dtype == FLOAT32 else DEPTH)
+    )
 
 
 def scores_of(device: Device, block: Array, axes: Array) -> Array:
     """`Backend.scores`."""
-    depth = SCORE_DEPTH if axes.dtype == FLOAT32 else 16 * DEPTHS[FLOAT64]
+    depth = SCORE_DEPTH if axes.dtype == FLOAT32 else 16 * DEPTH
     if len(axes) <= depth or block.dtype != axes.dtype or not (block.size and axes.size):
         return block @ axes
     scores = product(device, block, axes.reshape(len(axes), -1), depth, axes.dtype)
@@ -48,7 +51,7 @@ def suits_shortcut(data: Centred, axes: Array, out: Any) -> bool:
     return (
         source.stored is None
         and source.fill is None
-        and source.dtype == axes.dtype
+        and source.dtype == axes.dtype == FLOAT64
         and out.dtype.itemsize >= axes.itemsize
         and data.root_weights is None
         and not data.transposed
@@ -84,30 +87,27 @@ class _Shortcut:
         xp, d = device.xp, data.shape[1]
         mean = np.add(*data.shifts(FLOAT64))
         factor = np.ones(d) if data.factor is None else data.factor
-        wide = axes.astype(FLOAT64)
-        self.axes = (wide * xp.asarray(factor)[:, None]).astype(axes.dtype)
+        self.axes = axes * xp.asarray(factor)[:, None]
         self.shift = xp.asarray(mean) @ self.axes
 
-        gram = (wide.T @ wide).get()
+        gram = (axes.T @ axes).get()
         with np.errstate(all="ignore"):
             inverse = np.where(gram.diagonal() > 0, 1 / np.sqrt(gram.diagonal()), 0)
             # Gershgorin's bound on how far the axes, at unit length, can stretch a squared length.
             stretch = abs(gram * inverse * inverse[:, None]).sum(axis=1).max()
             self.to_distance = xp.asarray(inverse**2 / stretch)
-            self.least_distance = float(np.square(mean * factor).sum() / REACH[axes.dtype] ** 2)
+            self.least_distance = float(np.square(mean * factor).sum() / REACH**2)
         self.holds = True
 
     def fill(self, chunk: DenseChunk, scores: Array) -> bool:
         """Set the row-major `scores`, all finite, or return False if the chunk must be centred."""
         if self.holds:
-            device, depth = self.device, DEPTHS[scores.dtype]
-            product(device, chunk.values, self.axes, depth, scores, (None, self.shift))
-            threads, doubt = (
-                min(scores.size, device.resident_threads),
-                device.xp.zeros((), "uint32"),
-            )
+            device = self.device
+            product(device, chunk.values, self.axes, DEPTH, scores, (None, self.shift))
+            threads = min(scores.size, device.resident_threads)
+            doubt = device.xp.zeros((), "uint32")
             arguments = *scores.shape, threads, self.to_distance, self.least_distance, doubt
-            program = Program("partials.cu", real=scores.dtype, output=scores.dtype)
+            program = Program("partials.cu", output=FLOAT64)
             program.launch(device, "check_scores", threads, scores, *arguments)
             self.holds = not doubt
         return self.holds

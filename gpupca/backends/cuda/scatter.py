@@ -32,7 +32,7 @@ ALIGNMENT = 8
 # Each batch costs a trip to memory, so float64 spends some of its spare digits on longer ones.
 DEPTHS = {FLOAT32: USUAL_DEPTH, FLOAT64: 4 * USUAL_DEPTH}
 # The most rows in a float16 batch, for all but large scatters.
-HALF_DEPTH = 1024
+HALF_DEPTH, LARGE_ORDER = 1024, 2048
 # Tensor cores truncate as they add. Batches are kept short enough to lose at most this ratio.
 USUAL_TRUNCATION, MOST_TRUNCATION = 1.5e-5, 2e-5
 # float16 steps by at most 2⁻¹⁰ of a value, and a dithered step s has a variance of at most s²/4.
@@ -41,6 +41,21 @@ DITHER_VARIANCE = 2.0**-22
 FIRST_SCALE = 256
 # Of the float64 sums that follow exact products.
 EXACT_ROUNDING = 4 * float(np.finfo(FLOAT64).eps)
+
+
+def half_depth(order: int, truncation: float) -> int:
+    """Long batches write less but leave more in doubt, so only large scatters take them."""
+    usual = min(HALF_DEPTH, USUAL_TRUNCATION / truncation)
+    return int(usual if order <= LARGE_ORDER else MOST_TRUNCATION / truncation) // RUN * RUN
+
+
+def half_rounding(squares: np.ndarray, peaks: Array, truncation: float) -> Rounding:
+    """Of float16 products, from each column's largest cell and the ratio that a batch may lose."""
+    peaks = peaks.get()[: len(squares)].view(FLOAT32).astype(FLOAT64)
+    # The step is the same from one power of two to the next.
+    binades = np.ldexp(0.5 * (peaks > 0), np.frexp(peaks)[1])
+    bias = (truncation + DITHER_VARIANCE) * squares
+    return Rounding(truncation, bias, DITHER_VARIANCE * binades**2)
 
 
 class BatchedScatter(ABC):
@@ -133,24 +148,15 @@ class HalfScatter(BatchedScatter):
     cell_bytes = 2
 
     def __init__(self, device: Device, data: Centred, truncation: float) -> None:
-        # Memory sets the pace: each panel reads the block again, and each batch writes a product.
-        # But long batches leave more results in doubt, so only large scatters take them.
-        if data.shape[1] <= 2048:
-            self.panel, rows = 256, min(HALF_DEPTH, USUAL_TRUNCATION / truncation)
-        else:
-            self.panel, rows = 512, MOST_TRUNCATION / truncation
-        self.depth, self.truncation = int(rows) // RUN * RUN, truncation
+        # Memory sets the pace, and each panel reads the block again.
+        self.panel = 256 if data.shape[1] <= LARGE_ORDER else 512
+        self.depth, self.truncation = half_depth(data.shape[1], truncation), truncation
         super().__init__(device, data)
         self.scales = device.xp.full(self.pitch, FIRST_SCALE, FLOAT32)
         self.peaks = device.xp.zeros(self.pitch, FLOAT32)
 
     def _rounding(self, squares: np.ndarray) -> Rounding:
-        truncation = self.truncation * self.depth
-        peaks = self.peaks.get()[: self.order].astype(FLOAT64)
-        # The step is the same from one power of two to the next.
-        binades = np.ldexp(0.5 * (peaks > 0), np.frexp(peaks)[1])
-        bias = (truncation + DITHER_VARIANCE) * squares
-        return Rounding(truncation, bias, DITHER_VARIANCE * binades**2)
+        return half_rounding(squares, self.peaks, self.truncation * self.depth)
 
     def _pack(self, cells: Cells, batches: int, depth: int, moments: Array) -> Batches:
         xp, shape = self.device.xp, (batches * depth, self.pitch)
@@ -162,6 +168,10 @@ class HalfScatter(BatchedScatter):
         xp.maximum(self.peaks, peaks, out=self.peaks)
         self.scales = scales
         return Batches(block.swapaxes(1, 2), 1 / scales.astype(FLOAT64))
+
+
+def half_scatter(device: Device, data: Centred, truncation: float, seed: int = 0) -> Scatter:
+    return HalfScatter(device, data, truncation).run(seed)
 
 
 class SplitScatter(BatchedScatter):

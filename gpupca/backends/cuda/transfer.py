@@ -1,10 +1,10 @@
-"""Host chunks to the device: in their own type, through pinned memory, on several threads.
+"""Between the host and the device: in the values' own type, through pinned memory, on threads.
 
-One thread cannot fill the bus, because it must first copy each byte into pinned memory.
+One thread cannot fill the bus, because it must copy each byte to or from pinned memory.
 """
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -24,7 +24,9 @@ from gpupca.sources.base import Chunk
 from gpupca.threads import ThreadPool
 
 PIECE_BYTES = 4 << 20
-MAX_THREADS = 8
+THREADS = min(8, os.cpu_count() or 1)
+
+Pieces = list[tuple[np.ndarray, Array]]
 
 
 def uploaded(
@@ -32,12 +34,11 @@ def uploaded(
 ) -> Generator[tuple[int, DeviceChunk], None, None]:
     """The chunks on the device. Each travels while the caller works on the one before."""
     transfers: list[_Transfer] = []
-    threads = min(MAX_THREADS, os.cpu_count() or 1)
     # `transfers` outlives the threads, so no memory returns to the pool while they write to it.
-    with ThreadPool(threads, "gpupca-upload") as pool:
+    with ThreadPool(THREADS, "gpupca-upload") as pool:
         try:
             for start, chunk in chunks:
-                transfers.append(_Transfer(device, pool, threads))
+                transfers.append(_Transfer(device, pool))
                 transfers[-1].begin(start, chunk)
                 if len(transfers) == 2:
                     yield transfers[0].finish()
@@ -49,9 +50,27 @@ def uploaded(
                 transfer.abandoned = True
 
 
+def download(device: Device, array: Array, out: np.ndarray | None = None) -> np.ndarray:
+    """`array` on the host, in a new array or in `out`, which may have any type and layout."""
+    if array.nbytes <= 2 * PIECE_BYTES or (out is not None and out.ndim > 2):
+        if out is None:
+            return array.get()
+        out[...] = array.get()
+        return out
+    out = np.empty(array.shape, array.dtype) if out is None else out
+    host = np.atleast_2d(out) if out.ndim <= 2 else out.reshape(1, -1)
+    pieces = _pieces(host, device.xp.ascontiguousarray(array))
+    ready = device.xp.cuda.get_current_stream().record()
+    with ThreadPool(THREADS, "gpupca-download") as pool:
+        copies = [pool.submit(_stage, device, own, ready, _receive) for own in _shared(pieces)]
+    for copy in copies:
+        copy.result()
+    return out
+
+
 class _Transfer:
-    def __init__(self, device: Device, pool: ThreadPool, threads: int) -> None:
-        self.device, self.pool, self.threads = device, pool, threads
+    def __init__(self, device: Device, pool: ThreadPool) -> None:
+        self.device, self.pool = device, pool
         self.copies: list[Future[None]] = []
         self.abandoned = False
 
@@ -86,29 +105,40 @@ class _Transfer:
         target = xp.empty(host.shape, dtype)
         # The pool may hand out memory that queued kernels have yet to finish with.
         vacant = xp.cuda.get_current_stream().record()
-        pieces = _pieces(np.atleast_2d(host), target.reshape(-1), PIECE_BYTES // dtype.itemsize)
-        for thread in range(min(self.threads, len(pieces))):
-            self.copies.append(self.pool.submit(self._copy, pieces[thread :: self.threads], vacant))
+        for own in _shared(_pieces(np.atleast_2d(host), target)):
+            self.copies.append(self.pool.submit(_stage, self.device, own, vacant, self._dispatch))
         return target
 
-    def _copy(self, pieces: list[tuple[np.ndarray, Array]], vacant: Any) -> None:
-        cuda = self.device.xp.cuda
-        with cuda.Device(self.device.number):
-            stream = cuda.Stream(non_blocking=True)
-            stream.wait_event(vacant)
-            dtype = pieces[0][1].dtype
-            pinned = self.device.cupyx.empty_pinned(PIECE_BYTES // dtype.itemsize, dtype)
-            for host, target in pieces:
-                if self.abandoned:
-                    return
-                staged = pinned[: host.size]
-                np.copyto(staged.reshape(host.shape), host, casting="unsafe")
-                target.set(staged, stream=stream)
-                stream.synchronize()
+    def _dispatch(self, host: np.ndarray, staged: np.ndarray, there: Array, stream: Any) -> None:
+        if not self.abandoned:
+            np.copyto(staged.reshape(host.shape), host, casting="unsafe")
+            there.set(staged, stream=stream)
+            stream.synchronize()
 
 
-def _pieces(host: np.ndarray, flat: Array, limit: int) -> list[tuple[np.ndarray, Array]]:
-    """Parts of `host` of at most `limit` values, each with its stretch of the row-major `flat`."""
+def _receive(host: np.ndarray, staged: np.ndarray, there: Array, stream: Any) -> None:
+    there.get(stream, out=staged)
+    np.copyto(host, staged.reshape(host.shape), casting="unsafe")
+
+
+def _stage(device: Device, pieces: Pieces, event: Any, move: Callable[..., None]) -> None:
+    """`move` each piece through a pinned buffer, on a stream that first waits for `event`."""
+    cuda, dtype = device.xp.cuda, pieces[0][1].dtype
+    with cuda.Device(device.number):
+        stream = cuda.Stream(non_blocking=True)
+        stream.wait_event(event)
+        pinned = device.cupyx.empty_pinned(PIECE_BYTES // dtype.itemsize, dtype)
+        for host, there in pieces:
+            move(host, pinned[: host.size], there, stream)
+
+
+def _shared(pieces: Pieces) -> list[Pieces]:
+    return [pieces[thread::THREADS] for thread in range(min(THREADS, len(pieces)))]
+
+
+def _pieces(host: np.ndarray, there: Array) -> Pieces:
+    """Parts of `host` that fit a pinned buffer, each with its stretch of the row-major `there`."""
+    flat, limit = there.reshape(-1), PIECE_BYTES // there.itemsize
     rows, width = host.shape
     step, pieces = max(1, limit // width), []
     for row in range(0, rows, step):

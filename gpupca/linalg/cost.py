@@ -126,10 +126,9 @@ def eigh_seconds(hardware: Hardware, order: int, count: int | None = None) -> fl
 def filter_cost(hardware: Hardware, order: int, count: int, promise: Promise) -> KrylovCost:
     """`filtered_eigenpairs`, of which a step is one product."""
     width, product = subspace_width(count), matrix_product(hardware, order)
-    latency = hardware.step_latency / ROUNDS_A_STEP
-    step = product.fixed + width * product.per_vector + latency / ROUND_PRODUCTS
-    one_round = latency + 2 * order * width**2 / hardware.rates["float64"]
-    seconds = (FILTER_PRODUCTS * step + FILTER_ROUNDS * one_round) * _longer(promise)
+    step = product.fixed + width * product.per_vector
+    step += hardware.step_latency / ROUNDS_A_STEP / ROUND_PRODUCTS
+    seconds = (FILTER_PRODUCTS + FILTER_ROUNDS * ROUND_PRODUCTS) * step * _longer(promise)
     seconds += eigh_seconds(hardware, width) if 2 * width < order else math.inf
     return KrylovCost(width, step, seconds, 8 * order * width * WORKING_BLOCKS)
 

@@ -7,7 +7,13 @@ import numpy as np
 from gpupca.backends.base import FLOAT64, Array, Backend
 from gpupca.sources.centred import Centred
 from gpupca.variants.robust.indicators import Indicators
-from gpupca.variants.robust.scores import LOST, block_lines, is_short, robust_scores
+from gpupca.variants.robust.scores import (
+    LOST,
+    block_lines,
+    is_short,
+    least_deviations,
+    robust_scores,
+)
 from gpupca.variants.robust.sound_cells import LineModel
 from gpupca.variants.robust.thin import SAMPLED_LINES, Subspace, sound_subspace
 from gpupca.variants.robust.thresholding import SingularTracker
@@ -226,7 +232,8 @@ class PursuitState:
             scores = own[rows, first:] @ to_scores
             if lost[rows].any():
                 lines = backend.asarray(np.flatnonzero(lost[rows]))
-                scores[lines] = robust_scores(model, block[lines], scores[lines])
+                fit = least_deviations if short else robust_scores
+                scores[lines] = fit(model, block[lines], scores[lines])
             return (model.likeliest(block, scores) if short else scores) @ to_own
 
         backend.map(data, refit, FLOAT64, own[:, first:], max_rows=block_lines(backend, len(frame)))

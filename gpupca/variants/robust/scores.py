@@ -62,19 +62,18 @@ def robust_scores(model: LineModel, lines: Array, start: Array | None = None) ->
     Least absolute deviations come first, from the scores `start`, and least squares on the sound
     cells last. A line's scores do not depend on the other lines.
     """
-    xp, axes, (count, length) = model.backend.xp, model.axes, model.axes.shape
+    xp, (count, length) = model.backend.xp, model.axes.shape
     scores = xp.zeros((len(lines), count)) if start is None else start
-    scores = _fit_sound_cells(
-        model, lines, scores + _least_deviations(model, lines - scores @ axes)
-    )
+    scores = least_deviations(model, lines, scores)
     if is_short(count, length):
-        return _fit_sound_cells(model, lines, model.likeliest(lines, scores))
-    if not 0 < count <= MOST_TRIED_AXES:
+        scores = model.likeliest(lines, scores)
+    scores = _fit_sound_cells(model, lines, scores)
+    if is_short(count, length) or not 0 < count <= MOST_TRIED_AXES:
         return scores
     lost = xp.flatnonzero(_missed(model, lines, scores).sum(axis=1) > LOST * (length - count))
     if len(lost):
-        lines, telling = lines[lost], model.backend.asarray(model.telling())
-        other = _fit_sound_cells(model, lines, model.consensus(lines, 1)[0])
+        lines, telling = lines[lost], model.backend.asarray(model.telling)
+        other = _fit_sound_cells(model, lines, model.consensus(lines))
         # Any fit at all matches as many cells as it has scores. Most of the rest must agree too.
         agreed = _missed(model, lines, other)[:, telling].sum(axis=1) < (len(telling) - count) / 2
         scores[lost] = xp.where(agreed[:, None], other, scores[lost])
@@ -85,25 +84,24 @@ def _missed(model: LineModel, lines: Array, scores: Array) -> Array:
     return model.backend.xp.abs(lines - scores @ model.axes) > model.cut
 
 
-def _least_deviations(model: LineModel, residual: Array) -> Array:
-    """By the augmented Lagrangian method with a falling threshold. Overwrites `residual`."""
+def least_deviations(model: LineModel, lines: Array, start: Array) -> Array:
+    """By the augmented Lagrangian method, with a falling threshold as each line's unit."""
     xp, axes, cut = model.backend.xp, model.axes, model.cut
-    spread = max(model.spread, cut)
+    spread, scores, residual = max(model.spread, cut), start.copy(), lines - start @ axes
     steps = 16 + int(np.log(spread / cut) / np.log(DECAY))
     threshold = 4 * xp.maximum(xp.median(xp.abs(residual), axis=1, keepdims=True), spread)
-    decay = (cut / 8 / threshold) ** (1 / steps)
-    scores, multiplier = xp.zeros((len(residual), len(axes))), xp.zeros_like(residual)
+    growth, multiplier = (8 * threshold / cut) ** (1 / steps), xp.zeros_like(residual)
+    residual /= threshold
     for _ in range(steps):
         multiplier += residual
-        xp.minimum(multiplier, threshold, out=multiplier)
-        xp.maximum(multiplier, -threshold, out=multiplier)
+        xp.clip(multiplier, -1, 1, out=multiplier)
         step = multiplier @ axes.T
         moved = step @ axes
-        scores += step
-        residual -= moved
+        scores += step * threshold
         multiplier -= moved
-        multiplier *= decay
-        threshold *= decay
+        residual -= moved
+        residual *= growth
+        threshold /= growth
     return scores
 
 

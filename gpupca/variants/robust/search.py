@@ -234,10 +234,11 @@ def _noise_edge(n: int, d: int) -> float:
 
 def _noise_std(misfits: np.ndarray) -> float:
     """The root mean square within the cut, from a start that corrupt cells hardly move."""
-    std = np.inf
+    misfits, std = np.sort(misfits), np.inf
     for _ in range(3):
-        std = MEDIAN_TO_STD * float(np.median(misfits[misfits <= 3 * std]))
+        count = misfits.searchsorted(3 * std, "right")
+        std = MEDIAN_TO_STD * float(misfits[(count - 1) // 2] + misfits[count // 2]) / 2
     for _ in range(10):
-        within = misfits[misfits <= CUT_STDS * std]
-        std = float(np.sqrt(np.mean(within**2)))
+        within = misfits[: misfits.searchsorted(CUT_STDS * std, "right")]
+        std = float(np.sqrt(within @ within / len(within)))
     return std

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import fdtri
 
 from gpupca.backends.base import FLOAT32, FLOAT64, Array, Backend
 from gpupca.linalg.centring import refuse_non_finite
@@ -39,6 +40,14 @@ def t2_and_spe(backend: Backend, rows: Array, axes: Array, stds: Array) -> Array
     scores /= stds
     result[:, 0] = backend.dots(scores, scores, 1)
     return result
+
+
+def gaussian_t2_limit(components: int, rows: int, alpha: float) -> float:
+    """The F limit for a new Gaussian row, given a mean and variances estimated from `rows`."""
+    if not 0 < components < rows:
+        return 0.0
+    scale = components * (rows**2 - 1) / (rows * (rows - components))
+    return float(scale * fdtri(components, rows - components, 1 - alpha))
 
 
 @dataclass(frozen=True)

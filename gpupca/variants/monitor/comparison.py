@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca.variants.monitor.permutation import MOST_BLOCKS, block_length, shuffled_p_value
+from gpupca.variants.monitor.permutation import MOST_BLOCKS, Shuffles, block_length
 from gpupca.variants.monitor.wander import Wander
 
 MOST_AXES = 24  # whose turning is tested; any further ones are tested by their variance
@@ -51,8 +51,9 @@ def compare(
     blocks = features.means(shuffled.reshape(-1, length))
 
     p_values, too_short, stretches = {}, False, wander.stretches(batches["mean"])
+    shuffles = Shuffles(len(shuffled) // length, count, level)
     for name in blocks:
-        by_luck = shuffled_p_value(_standardised(blocks[name], 1e-20), count, level)
+        by_luck = shuffles.p_value(_standardised(blocks[name], 1e-20))
         verdict = wander.judge(batches[name], (now[name] - normal[name])[0], stretches)
         p_values[name] = max(by_luck, verdict.p_value)
         too_short |= max(by_luck, verdict.at_face_value) <= level
@@ -68,23 +69,25 @@ class _Features:
         self._coordinates = np.hstack([scores, _whitened(rows[:, count:-1], rounding)])
         # Products and squares have long tails, above all in a series. Damping them keeps a few
         # far rows from raising an alarm, or from hiding a change in all the others.
-        self._damped = self._coordinates / np.hypot(1, self._coordinates)
+        lengths = np.square(self._coordinates)
+        lengths += 1
+        self._damped = np.divide(self._coordinates, np.sqrt(lengths, out=lengths), out=lengths)
         self._spreads = np.arcsinh(np.hstack([abs(scores), _standardised(rows[:, -1:], rounding)]))
 
     def means(self, groups: np.ndarray) -> dict[str, np.ndarray]:
         """A row of means for each row of indices."""
-        damped = self._damped[groups]
+        damped, shares = self._damped[groups], np.full(groups.shape[1], 1 / groups.shape[1])
         first, second = np.triu_indices(self._axes, 1, damped.shape[2])
         return {
-            "mean": self._coordinates[groups].mean(axis=1),
+            "mean": shares @ self._coordinates[groups],
             "axes": (damped[:, :, : self._axes].mT @ damped)[:, first, second] / groups.shape[1],
-            "variance": self._spreads[groups].mean(axis=1),
+            "variance": shares @ self._spreads[groups],
         }
 
 
 def _standardised(columns: np.ndarray, rounding: float) -> np.ndarray:
     centred = columns - columns.mean(axis=0)
-    variances = np.square(centred).mean(axis=0)
+    variances = np.einsum("ij,ij->j", centred, centred) / len(centred)
     return centred / np.sqrt(np.where(variances > rounding, variances, np.inf))
 
 

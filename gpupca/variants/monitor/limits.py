@@ -1,8 +1,8 @@
 """The values of T² and SPE that a new normal row exceeds with a given probability."""
 
 import numpy as np
-from scipy.special import fdtri
 
+from gpupca.linalg.distances import gaussian_t2_limit
 from gpupca.variants.monitor.subspace import Subspace
 
 # A quantile is read off a sample that has this many values beyond it, and else extrapolated.
@@ -10,14 +10,6 @@ TAIL_VALUES = 25
 # Axes fitted to noise overstate their variance, most of all on wide data. The F limit takes it on
 # trust, so it applies only if new rows show this proportion of it.
 REPRODUCED_RATIO = 0.8
-
-
-def gaussian_t2_limit(components: int, rows: int, alpha: float) -> float:
-    """The F limit for a new Gaussian row, given a mean and variances estimated from `rows`."""
-    if not 0 < components < rows:
-        return 0.0
-    scale = components * (rows**2 - 1) / (rows * (rows - components))
-    return float(scale * fdtri(components, rows - components, 1 - alpha))
 
 
 def sample_limit(squares: np.ndarray, alpha: float) -> float:

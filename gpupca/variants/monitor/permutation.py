@@ -27,24 +27,34 @@ def block_length(reference: int, window: int, level: float) -> int:
     return length
 
 
-def shuffled_p_value(features: np.ndarray, reference_blocks: int, level: float) -> float:
-    """How often a random choice of blocks lies as far from the rest as the last ones do.
+class Shuffles:
+    """Random choices of as many blocks as follow the reference's. All tests share the first few."""
 
-    `features` has a row for each block, and standardised columns. Resolved down to `level`.
-    """
-    features = features.astype(np.float32)
-    chosen = (np.arange(len(features)) >= reference_blocks).astype(np.float32)
+    def __init__(self, blocks: int, reference_blocks: int, level: float) -> None:
+        self._chosen = (np.arange(blocks) >= reference_blocks).astype(np.float32)
+        self._level, self._random = level, np.random.default_rng(0)
+        self._first = self._draw()
 
-    def distances(choices: np.ndarray) -> np.ndarray:
-        # Fourth powers keep one moved feature from drowning among hundreds that stayed.
-        squares = np.square(choices @ features)
-        return np.vecdot(squares, squares)
+    def _draw(self) -> np.ndarray:
+        return self._random.permuted(np.tile(self._chosen, (SHUFFLES_AT_ONCE, 1)), axis=1)
 
-    observed = distances(chosen) * (1 - 1e-4)  # ties count, however they round
-    rng, choices = np.random.default_rng(0), np.tile(chosen, (SHUFFLES_AT_ONCE, 1))
-    extremes = shuffles = 0
-    while extremes < ENOUGH_EXTREMES and shuffles < min(ENOUGH_EXTREMES / level, MOST_SHUFFLES):
-        extremes += int((distances(rng.permuted(choices, axis=1)) >= observed).sum())
-        shuffles += SHUFFLES_AT_ONCE
-    # A level too fine for the shuffles to resolve is met when none of them is as extreme.
-    return (extremes + 1) / (shuffles + 1) if extremes else min(1 / (shuffles + 1), level)
+    def p_value(self, features: np.ndarray) -> float:
+        """How often a random choice of blocks lies as far from the rest as the last ones do.
+
+        `features` has a row for each block, and standardised columns. Resolved down to the level.
+        """
+        features, level = features.astype(np.float32), self._level
+
+        def distances(choices: np.ndarray) -> np.ndarray:
+            # Fourth powers keep one moved feature from drowning among hundreds that stayed.
+            squares = np.square(choices @ features)
+            return np.vecdot(squares, squares)
+
+        observed = distances(self._chosen) * (1 - 1e-4)  # ties count, however they round
+        extremes = shuffles = 0
+        while extremes < ENOUGH_EXTREMES and shuffles < min(ENOUGH_EXTREMES / level, MOST_SHUFFLES):
+            choices = self._draw() if shuffles else self._first
+            extremes += int((distances(choices) >= observed).sum())
+            shuffles += SHUFFLES_AT_ONCE
+        # A level too fine for the shuffles to resolve is met when none of them is as extreme.
+        return (extremes + 1) / (shuffles + 1) if extremes else min(1 / (shuffles + 1), level)

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import betainccinv, chdtr, chdtri, ndtri, stdtrit
 
 from gpupca.backends.base import Array, Backend
+from gpupca.linalg.distances import gaussian_t2_limit
 
 # The rows are final once fewer than this proportion of them would change sides.
 SETTLED = 1e-3
@@ -53,15 +54,15 @@ def _upper_limit(squares: np.ndarray, limit: float, alpha: float) -> float:
     squares = np.sort(squares)
     constants = squares[0] * (1 - 4.0 ** -np.arange(8))
     all_roots = np.cbrt(squares - constants[:, None])
-    z = stats.norm.isf(alpha)
-    shift = stats.norm.pdf(z) / (1 - alpha)
+    z = -ndtri(alpha)
+    shift = np.exp(-z * z / 2) / np.sqrt(2 * np.pi) / (1 - alpha)
     narrowing = np.sqrt(1 - z * shift - shift**2)
     size = 0
     for _ in range(INNER_STEPS):
         previous, size = size, max(2, int(np.searchsorted(squares, limit, "right")))
         if size == previous:
             break
-        reach = shift + stats.t.isf(alpha, size - 1) * np.sqrt(1 + 1 / size)
+        reach = shift - stdtrit(size - 1, alpha) * np.sqrt(1 + 1 / size)
         for constant, roots in zip(constants, all_roots[:, :size], strict=True):
             mean, std = roots.mean(), roots.std(ddof=1)
             limit = constant + (mean + reach * std / narrowing) ** 3
@@ -108,11 +109,11 @@ def _score_excess(
     mean = moments[0, 1:] / m
     variances, axes = np.linalg.eigh((moments[1:, 1:] - m * np.outer(mean, mean)) / (m - 1))
     # Cutting off the tail has made the covariance too small by this factor.
-    shrinkage = stats.chi2.cdf(stats.chi2.isf(alpha, k), k + 2) / (1 - alpha)
+    shrinkage = chdtr(k + 2, chdtri(k, alpha)) / (1 - alpha)
     axes *= (shrinkage / np.maximum(variances, 1e-12)) ** 0.5
     whitened = scores @ backend.asarray(np.vstack([-mean @ axes, axes]))
     # A row that took part in the fit has a beta distribution, any other an F distribution.
-    inside = float((m - 1) ** 2 / m * stats.beta.isf(alpha, k / 2, (m - k - 1) / 2))
-    outside = float(k * (m * m - 1) / (m * (m - k)) * stats.f.isf(alpha, k, m - k))
+    inside = float((m - 1) ** 2 / m * betainccinv(k / 2, (m - k - 1) / 2, alpha))
+    outside = gaussian_t2_limit(k, m, alpha)
     ratios = backend.dots(whitened, whitened, 1) / backend.xp.where(kept, inside, outside)
     return Excess(ratios, float(np.sqrt(inside / shrinkage)))

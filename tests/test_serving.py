@@ -62,6 +62,13 @@ def test_gradients_through_a_round_trip_and_fit_transform():
         assert not model.transform(rows).requires_grad
 
 
+def test_a_linear_kernel_passes_the_gradient_of_its_axes():
+    model, rows = gpupca.KernelPCA(2).fit(X), torch.tensor(X[:5], requires_grad=True)
+    model.transform(rows)[:, 0].sum().backward()
+    axis = (X - X.mean(axis=0)).T @ model.eigenvectors_[:, 0] / np.sqrt(model.eigenvalues_[0])
+    np.testing.assert_allclose(rows.grad, np.tile(axis, (5, 1)), atol=1e-5)
+
+
 def test_a_result_that_is_not_linear_refuses_a_backward_pass():
     rows = torch.tensor(X[:5], requires_grad=True)
     for method in (PCA(2).fit(X).score_samples, gpupca.KernelPCA(2, kernel="rbf").fit(X).transform):

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Backend
+from gpupca.backends.base import Backend
 from gpupca.backends.work import Work
 from gpupca.linalg.precision import float_costs, settle
-from gpupca.linalg.projection import project
 from gpupca.linalg.row_job import RowJob
+from gpupca.pca.rows import Scores, Standardiser
 from gpupca.sources.base import Source
-from gpupca.sources.centred import Centred
 from gpupca.storage.classes import stored
 from gpupca.variants.kernel.functions import Anchor, KernelSettings
 from gpupca.variants.kernel.matrix import NonFiniteKernelError
@@ -37,12 +36,9 @@ class Expansion:
     ) -> RowJob:
         terms, width = self.coefficients.shape
         if self.settings.kernel in ("linear", "precomputed"):
-            return RowJob(action, (width,), dtype, Work(width, float64=True), self._project)
+            return Scores(Standardiser(self.means), self.coefficients, dtype, 0.0, True).job()
         work = Work(terms, terms * (ENTRY_COST + width), float64=self.arithmetic == "float64")
         return RowJob(action, (width,), dtype, work, partial(self._expand, rows, intercept))
-
-    def _project(self, backend: Backend, source: Source, out: Any) -> None:
-        project(backend, Centred(source, self.means), self.coefficients, FLOAT64, out)
 
     def _expand(
         self, rows: HostRows, intercept: np.ndarray | None, backend: Backend, X: Source, out: Any

@@ -14,6 +14,8 @@ from gpupca.variants.kernel.functions import Anchor, KernelSettings, Points, Row
 from gpupca.variants.kernel.rows import HostRows, host_rows, in_range, is_thin, refuse_values
 from gpupca.variants.kernel.tiling import Tiling, spans
 
+SHARED_CELLS = 1 << 15  # fewer are prepared before a thread has woken
+
 # Gets a run of a source's rows, and their place in it.
 RunFunction = Callable[[Points, slice], Any]
 
@@ -38,7 +40,8 @@ class Reference:
         self.spans = (
             self.tiling.edges(self.count) if kept else spans(self.count, self.tiling.height(d))
         )
-        self._kept = backend.spread(self._prepare, self.spans) if kept else None
+        each = backend.spread if self.count * d > SHARED_CELLS else map
+        self._kept = list(each(self._prepare, self.spans)) if kept else None
 
     def points(self, index: int) -> Points:
         return self._prepare(self.spans[index]) if self._kept is None else self._kept[index]

@@ -246,7 +246,7 @@ def _like_frame(X: Any, values: Any) -> Any:
     """`values` with the columns and index of X, if that is a frame."""
     if nw.dependencies.is_pandas_dataframe(X):  # Narwhals refuses repeated labels
         return type(X)(values, index=X.index, columns=X.columns, copy=False)
-    if not nw.dependencies.is_into_dataframe(X):
+    if isinstance(X, np.ndarray) or not nw.dependencies.is_into_dataframe(X):
         return values
     frame = nw.from_native(X, eager_only=True)
     return nw.from_numpy(values, frame.columns, backend=frame.implementation).to_native()

@@ -57,9 +57,8 @@ class _ByGroups:
         ]
 
     def errors(self, train: np.ndarray, test: np.ndarray, most: int) -> np.ndarray:
-        with self.backend.dense_work(self.samples.source.shape[1]):
-            _, path = self._fit(self._merged(train), most)
-            errors = self._merged(test).errors(self.backend, path)
+        _, path = self._fit(self._merged(train), most)
+        errors = self._merged(test).errors(self.backend, path)
         if errors is None:
             return path_errors(self.backend, self.samples.subset(test), path)
         return errors
@@ -104,18 +103,19 @@ def cross_validate(
     # Merged target means keep their digits only near zero.
     origin = samples.target_mean()
     samples = replace(samples, targets=samples.targets - origin)
-    folds = (
-        _ByRows(backend, samples, scale)
-        if labels is None
-        else _ByGroups(backend, samples, labels, bool(scale))
-    )
-    columns, stage = [], Stage("folds")
-    for train, test in chain(first, checked):
-        by_count = folds.errors(train, test, most)
-        columns.append(by_count[np.minimum(np.arange(most), len(by_count) - 1)])
-        stage.reach(len(columns))
-    errors = np.column_stack(columns)
-    found, path, plan = folds.fit_all(int(errors.mean(axis=1).argmin()) + 1)
+    with backend.dense_work(samples.source.shape[1]):
+        folds = (
+            _ByRows(backend, samples, scale)
+            if labels is None
+            else _ByGroups(backend, samples, labels, bool(scale))
+        )
+        columns, stage = [], Stage("folds")
+        for train, test in chain(first, checked):
+            by_count = folds.errors(train, test, most)
+            columns.append(by_count[np.minimum(np.arange(most), len(by_count) - 1)])
+            stage.reach(len(columns))
+        errors = np.column_stack(columns)
+        found, path, plan = folds.fit_all(int(errors.mean(axis=1).argmin()) + 1)
     return errors, Fit(found, replace(path, target_mean=origin + path.target_mean), plan)
 
 

@@ -254,14 +254,16 @@ class PCA(LinearProjection):
         self.plan_, self._fill = fitted.plan, fitted.fill
 
     def _standardiser(self) -> Standardiser:
-        if self._accepts_missing and self._fill is None and not self.center:
+        if not self._accepts_missing:
+            return Standardiser(self.mean_, self.scale_)
+        if self._fill is None and not self.center:
             raise ValueError(
                 "With center=False, mean_ does not hold the means that missing cells count as. "
                 "Fit with missing='mean' and keep the model with gpupca.save, or set "
                 "missing='raise'."
             )
         fill = self.mean_ if self._fill is None else self._fill
-        return Standardiser(self.mean_, self.scale_, fill if self._accepts_missing else None)
+        return Standardiser(self.mean_, self.scale_, fill)
 
     def _complete_rebuilt(self, assigned: set[str]) -> None:
         super()._complete_rebuilt(assigned)

@@ -1,10 +1,11 @@
 """Row-by-row results of a fitted model: scores and reconstructions."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from gpupca.backends.base import FLOAT64, Backend, scores_of
+from gpupca.backends.base import FLOAT64, Backend, longest_sum, scores_of
 from gpupca.linalg.centring import refuse_non_finite
 from gpupca.linalg.precision import float_costs, settle
 from gpupca.sources.base import Source
@@ -58,8 +59,11 @@ def project_few(
     """
     dense = isinstance(rows, np.ndarray)
     if dense and rows.size <= FEWEST_CALLS_CELLS:
-        centred = rows - mean if scale is None else (rows - mean) / scale
-        scores = scores_of(centred.astype(np.promote_types(dtype, axes.dtype), copy=False), axes)
+        centred = rows - mean[None]  # for one row, equal shapes spare NumPy its iterator
+        centred = centred if scale is None else centred / scale
+        centred = centred.astype(np.promote_types(dtype, axes.dtype), copy=False)
+        short = len(axes) <= longest_sum(len(rows), axes)
+        scores = centred.dot(axes) if short else scores_of(centred, axes)  # `@` takes twice as long
     else:
         axes = axes if scale is None else axes / scale[:, None]
         if dense:
@@ -72,11 +76,13 @@ def project_few(
             scores = rows @ axes
         if mean.any():
             scores -= mean.astype(axes.dtype, copy=False) @ axes
-    return _if_finite(scores.astype(dtype, copy=False))
+    return if_finite(scores.astype(dtype, copy=False))
 
 
-def _if_finite(values: np.ndarray) -> np.ndarray | None:
-    return values if 0 < values.size == np.count_nonzero(np.isfinite(values)) else None
+def if_finite(values: np.ndarray) -> np.ndarray | None:
+    """None also if their squares overflow, which leaves such rare values to a pass."""
+    flat = values.ravel()
+    return values if len(flat) and math.isfinite(flat.dot(flat)) else None
 
 
 @np.errstate(all="ignore")
@@ -85,7 +91,7 @@ def reconstruct_few(scores: np.ndarray, axes: np.ndarray, mean: np.ndarray) -> n
     if len(scores) * axes.shape[1] <= FEWEST_CALLS_CELLS:
         rows = np.dot(scores.astype(axes.dtype, copy=False), axes)
         rows += mean
-        return _if_finite(rows)
+        return if_finite(rows)
     # With the mean as one more axis, the rows are written once and never read.
     left = np.ones((len(scores), len(axes) + 1), axes.dtype)
     left[:, :-1] = scores

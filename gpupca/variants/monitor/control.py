@@ -10,6 +10,7 @@ from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.work import Work
 from gpupca.linalg.centring import refuse_non_finite
 from gpupca.linalg.distances import Distances, t2_and_spe
+from gpupca.linalg.projection import if_finite
 from gpupca.linalg.row_job import RowJob
 from gpupca.sources.base import Source
 from gpupca.variants.monitor.gaps import complete_row_gain, posterior_of
@@ -56,14 +57,13 @@ class Measure(NamedTuple):
             (refuse_non_finite if posterior is None else refuse_infinite)(backend, source)
             raise ValueError("X has values whose squares overflow float64. Rescale or remove them.")
 
+    @np.errstate(all="ignore")
     def few(self, rows: np.ndarray) -> np.ndarray | None:
         subspace = self.subspace
-        with np.errstate(all="ignore"):
-            centred = rows - subspace.mean
-            if subspace.factor is not None:
-                centred *= subspace.factor
-            result = self.function(HOST, centred, subspace.axes, subspace.deviations)
-        return result if np.isfinite(result).all() else None
+        centred = rows - subspace.mean
+        if subspace.factor is not None:
+            centred *= subspace.factor
+        return if_finite(self.function(HOST, centred, subspace.axes, subspace.deviations))
 
 
 class Pairs(NamedTuple):

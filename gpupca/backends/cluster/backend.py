@@ -30,6 +30,8 @@ from gpupca.backends.rounding import Rounding
 from gpupca.sources.base import Source
 from gpupca.sources.centred import Centred
 
+CentredFunction = Callable[[Backend, Centred, slice], Any]
+
 
 class ClusterBackend(HostBackend):
     """`setting` chooses the backend on each worker. The client's arrays are NumPy's.
@@ -184,7 +186,7 @@ class ClusterBackend(HostBackend):
     def _fold(
         self,
         data: Centred,
-        function: Callable[[Backend, Centred, slice], Any],
+        function: CentredFunction,
         cell_work: float | None,
         reads_rows: bool,
         combine: Callable[[Any, Any], Any] = add,
@@ -215,24 +217,12 @@ class ClusterBackend(HostBackend):
         return finite
 
     def _pass(
-        self,
-        data: Centred,
-        function: Callable[[Backend, Centred, slice], Any],
-        cell_work: float | None,
-        positional: bool,
+        self, data: Centred, function: CentredFunction, cell_work: float | None, positional: bool
     ) -> tuple[Pass, PartFunction]:
         """Without `cell_work`, the function stays on the CPU."""
         steps = {field.name: getattr(data, field.name) for field in fields(data)}
         del steps["source"]
-
-        def on_part(backend: Backend, part: Source, span: slice) -> Any:
-            own: dict[str, Any] = {
-                name: value[span]
-                for name, value in steps.items()
-                if isinstance(value, np.ndarray) and (name == "root_weights") != steps["transposed"]
-            }
-            return function(backend, Centred(part, **steps | own), span)
-
+        on_part = partial(_on_centred, function, steps)
         setting = None if cell_work is None else self.setting
         positional |= data.root_weights is not None
         return Pass(data.source, setting, cell_work or 1, data.transposed, positional), on_part
@@ -241,6 +231,17 @@ class ClusterBackend(HostBackend):
 def _lies_across(data: Centred) -> bool:
     """Whether the chunks hold whole columns of B, so that its rows would have to be gathered."""
     return data.source.distributed and root_of(data.source).in_columns != data.transposed
+
+
+def _on_centred(
+    function: CentredFunction, steps: dict[str, Any], backend: Backend, part: Source, span: slice
+) -> Any:
+    own: dict[str, Any] = {
+        name: value[span]
+        for name, value in steps.items()
+        if isinstance(value, np.ndarray) and (name == "root_weights") != steps["transposed"]
+    }
+    return function(backend, Centred(part, **steps | own), span)
 
 
 def _placed(function: BlockFunction, start: int, block: Array, rows: slice) -> Any:

@@ -75,19 +75,12 @@ class Pass:
     def fold(self, function: PartFunction, combine: PartsCombiner) -> Any:
         """The tree's shape depends on the chunks alone, so the result does not depend on which
         worker finishes first, or on one being lost: Dask just runs its tasks again."""
-        import dask
-
-        source, sealed = in_order(self.source), Sealed(combine)
-        once, join = dask.delayed(sealed, traverse=False), dask.delayed(gpupca_combine)
+        source = in_order(self.source)
         outcomes: list[Outcome] = []
         for _, tasks in self._waves(source, function):
-            while len(tasks) > 1:
-                tasks = [
-                    join(once, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)
-                ]
-            outcomes += _compute(tasks)
+            outcomes += _compute(tasks if len(tasks) == 1 else _joined(tasks, combine))
             if len(outcomes) > 1:
-                outcomes = [gpupca_combine(sealed, *outcomes)]
+                outcomes = [gpupca_combine(Sealed(combine), *outcomes)]
         ((result, marks),) = outcomes
         self._finish(source, marks)
         return result
@@ -133,6 +126,8 @@ class Pass:
 
         grid, labels, fill = root_of(source).order.grid, self.source.labels, self.source.fill
         job = _Job(Sealed(function), self.setting, self.cell_work, grid, labels, fill)
+        if len(parts) == 1:  # a small input's time goes on the nodes of its graph
+            return [dask.delayed(partial(gpupca_part, parts[0][0], job))(*parts[0][1])]
         once = dask.delayed(job, traverse=False)
         return [dask.delayed(partial(gpupca_part, part))(once, *chunks) for part, chunks in parts]
 
@@ -158,6 +153,15 @@ def gpupca_combine(combine: Sealed, *outcomes: Outcome) -> Outcome:
     with backend.activate(), np.errstate(all="ignore"):
         total = reduce(partial(combine.open(), backend), (result for result, _ in outcomes), None)
     return total, [one for _, marks in outcomes for one in marks]
+
+
+def _joined(tasks: list[Any], combine: PartsCombiner) -> list[Any]:
+    import dask
+
+    once, join = dask.delayed(Sealed(combine), traverse=False), dask.delayed(gpupca_combine)
+    while len(tasks) > 1:
+        tasks = [join(once, *tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+    return tasks
 
 
 def _compute(tasks: list[Any]) -> tuple[Outcome, ...]:

@@ -86,7 +86,7 @@ class PursuitState:
         """Set L and the multiplier to zero. Returns about ‖X‖₂, with X clipped to ±reach."""
         self._backend.xp.clip(self._target, -reach, reach, out=self._target)
         self._tracker.step(self._target)
-        norm = float(self._tracker.step(self._target)[2][0])
+        norm = float(self._tracker.step(self._target)[3][0])
         self._target[...] = 0
         return norm
 
@@ -298,16 +298,16 @@ class PursuitState:
         """
         backend, xp, (rows, columns) = self._backend, self._backend.xp, self._cells
         while True:
-            mean, left, values, right = self._tracker.step(self._target)
+            mean, frame, turn, values, right = self._tracker.step(self._target)
             values = xp.where(values > threshold, values - shrinkage, 0)
             if most is not None:
                 values[most:] = 0
-            left = xp.concatenate([xp.ones((len(left), 1)), left * values], axis=1)
-            right = xp.concatenate([mean[None], right])
-            sampled = backend.dots(left.take(rows, 0), right.T.copy().take(columns, 0), 1)
+            turn, right = turn * values, xp.concatenate([mean[None], right])
+            by_column = (right[1:].T @ turn.T).take(columns, 0)
+            sampled = backend.dots(frame[rows], by_column, 1) + mean.take(columns)
             report = backend.to_host(xp.concatenate([sampled, values, squares.reshape(1)]))
             sampled, values = report[: len(rows)], report[len(rows) : -1]
             if self._tracker.reached_past(rank := int(np.count_nonzero(values))):
-                left = xp.ascontiguousarray(left[:, : rank + 1])
+                left = xp.concatenate([xp.ones((len(frame), 1)), frame @ turn[:, :rank]], axis=1)
                 self.low_rank = LowRank(left, right[: rank + 1], values[:rank], sampled)
                 return float(report[-1]) ** 0.5

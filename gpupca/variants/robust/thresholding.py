@@ -17,12 +17,12 @@ class SingularTracker:
         self._basis = backend.xp.empty((0, shape[1]))
         self._resize(SPARE_DIRECTIONS)
 
-    def step(self, matrix: Array) -> tuple[Array, Array, Array, Array]:
-        """The mean, and the leading U, s and Vᵀ of the rest. The values are never too large."""
+    def step(self, matrix: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """The mean, and the leading U (as two factors), s and Vᵀ of the rest. No s is too large."""
         backend, xp, n = self._backend, self._backend.xp, len(matrix)
         first = int(self._center)
         # With a constant first column, the other columns of the frame see only centred values.
-        images = xp.concatenate([xp.ones((n, first)), matrix @ self._basis.T], axis=1)
+        images = xp.concatenate([xp.ones((first, n)), self._basis @ matrix.T]).T
         with backend.dense_work(images.shape[1]):
             frame = xp.linalg.qr(images)[0]
         small = frame.T @ matrix
@@ -30,7 +30,7 @@ class SingularTracker:
             right, values, turn = xp.linalg.svd(small[first:].T, full_matrices=False)
         self._basis = right.T
         mean = frame[0, :first] @ small[:first] if first else xp.zeros(matrix.shape[1])
-        return mean, frame[:, first:] @ turn.T, values, self._basis
+        return mean, frame[:, first:], turn.T, values, self._basis
 
     def reached_past(self, rank: int) -> bool:
         """Whether the last step found more triplets than `rank`. Sizes the next one to it."""

@@ -67,6 +67,14 @@ def test_reads_and_row_subsets(name, chunk_bytes, tmp_path):
         assert_reads(RowSubset(source, picked), X[picked])
 
 
+def test_long_runs_of_a_subset_are_read_without_a_copy():
+    X = counts(6000, 100)
+    picked = np.arange(6000) // 2000 != 1
+    chunks = [chunk for _, chunk in RowSubset(as_source(X), picked).chunks(10**9)]
+    assert all(np.shares_memory(chunk, X) for chunk in chunks)
+    np.testing.assert_array_equal(np.concatenate(chunks), X[picked])
+
+
 @pytest.mark.parametrize("name", SPARSE)
 def test_sparse_chunks_are_sized_by_their_values(name, monkeypatch):
     monkeypatch.setattr(base, "CHUNK_BYTES", 4000)

@@ -1,6 +1,8 @@
 """Alarms for single rows, and drift tests for windows, against a PCA of normal data."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -131,13 +133,14 @@ class Monitor(Estimator):
                 raise ValueError(
                     f"X has {n} sample(s), and limits need at least {FOLDS}. Pass more normal rows."
                 )
-            self.pca_ = self._clone().fit(X)
+            self.pca_ = clone(self.pca).set_params(backend=self._setting).fit(X)
+            refit = partial(self._refit, self.pca.get_params() | {"backend": self._setting})
             self._subspace, self._alpha = _subspace_of(self.pca_), float(self.alpha)
             pairs, plan = self._pairs(source), self.pca_.plan_
             self.t2_limit_, self.spe_limit_, self._reference = self._run(
                 source,
                 control.row_work(self._subspace),
-                lambda backend: calibrate(backend, source, pairs, self._refit, self._alpha),
+                lambda backend: calibrate(backend, source, pairs, refit, self._alpha),
             )
             self.plan_ = replace(plan, reason=f"{plan.reason}; {FOLDS + 1} refits set the limits")
         return self
@@ -276,15 +279,14 @@ class Monitor(Estimator):
     def _setting(self) -> str:
         return self.pca.backend if self.backend == "auto" else self.backend
 
-    def _clone(self) -> Any:
-        return clone(self.pca).set_params(backend=self._setting)
-
-    def _refit(self, rows: Source) -> Subspace:
+    def _refit(self, settings: dict[str, Any], rows: Source) -> Subspace:
         """The same model from fewer rows. A rule such as "mle" keeps the count that it chose."""
         spare = 2 if isinstance(self.pca, TrimmedPCA) else 1
         count = min(self.pca_.n_components_, rows.shape[0] - spare)
+        # scikit-learn's clone takes a third as long as a small fit.
+        twin: Any = type(self.pca)(**deepcopy(settings) | {"n_components": count})
         try:
-            return _subspace_of(self._clone().set_params(n_components=count).fit(rows))
+            return _subspace_of(twin.fit(rows))
         except ValueError as error:
             raise ValueError(
                 f"The limits come from fits to parts of X, and one of those failed. Use a training "

@@ -11,6 +11,8 @@ from gpupca.sources.checks import check_shape, refuse_large_integers
 from gpupca.sources.dense import DenseSource
 from gpupca.sources.sparse import chunk_values, end_within
 
+MOST_RUNS, LONG_RUN_CELLS = 8, 1 << 17  # more or shorter ones are quicker to copy together
+
 
 class RowSubset(Source):
     """The rows of `source` picked by a mask, or by host indices in any order, repeats allowed."""
@@ -23,10 +25,10 @@ class RowSubset(Source):
         self.shape = check_shape((indices.size, d))
         if indices.ndim != 1 or indices.dtype.kind not in "iu":
             raise ValueError(f"Rows are picked by a vector of integers, or a mask of length {n}.")
-        indices = indices.astype(np.int64, copy=False)
-        if indices.min() < -n or indices.max() >= n:
-            raise IndexError(f"Row indices {indices.min()} to {indices.max()} exceed {n} rows.")
-        self.source, self.indices = source, indices % n
+        indices = indices.astype(np.int64)
+        if (least := indices.min()) < -n or indices.max() >= n:
+            raise IndexError(f"Row indices {least} to {indices.max()} exceed {n} rows.")
+        self.source, self.indices = source, indices % n if least < 0 else indices
         self.dtype, self.device, self.labels = source.dtype, source.device, source.labels
         self.fill, self.missing_code = source.fill, source.missing_code
         self.distributed = source.distributed
@@ -52,10 +54,18 @@ class RowSubset(Source):
 
     def chunk_end(self, start: int, transposed: bool = False) -> int:
         if self.stored is None:
-            return super().chunk_end(start, transposed)
+            end = super().chunk_end(start, transposed)
+            large = self.source.in_memory and (end - start) * self.shape[1] > LONG_RUN_CELLS
+            return self._run_end(start, end) if large and not transposed else end
         if transposed:
             return self.source.chunk_end(start, transposed)
         return end_within(self._stored_before, start, chunk_values())
+
+    def _run_end(self, start: int, end: int) -> int:
+        """A few long runs of neighbours, as folds leave, are each read as a view."""
+        ends = 1 + np.flatnonzero(np.diff(self.indices[start:end]) != 1)
+        few = 0 < len(ends) < MOST_RUNS and ends[0] * self.shape[1] >= LONG_RUN_CELLS
+        return start + int(ends[0]) if few else end
 
     def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
         if self.stored is None or not transposed:

@@ -7,7 +7,7 @@ once and a fold merges its groups. Any other fold is decomposed and scored from 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 import numpy as np
 
@@ -75,8 +75,9 @@ class _ByGroups:
         return Fit(found, path if exact else regress(self.backend, self.samples, found), plan)
 
     def _merged(self, rows: np.ndarray) -> JointMoments:
-        labels = np.flatnonzero(np.bincount(self.labels[rows]))
-        return reduce(JointMoments.merge, (self.groups[label] for label in labels))
+        present = np.zeros(len(self.groups), bool)
+        present[self.labels[rows]] = True
+        return reduce(JointMoments.merge, compress(self.groups, present))
 
     def _fit(self, moments: JointMoments, most: int) -> tuple[Decomposition, Path]:
         count = min(most, moments.features.count)
@@ -143,11 +144,13 @@ def _group_labels(
         return None
     limit = min(MOST_GROUPS, backend.hardware().free_bytes // (32 * d * d) - 2)
     labels = np.zeros(n, np.int64)
-    for rows in chain.from_iterable(splits):
-        uses = np.bincount(rows, minlength=n)
-        if uses.max() > 1:
+    for train, test in splits:
+        roles = np.zeros(n, np.int8)
+        roles[train] = 2
+        roles[test] += 1
+        if roles.sum() < 2 * len(train) + len(test):  # some row is listed twice
             return None
-        labels = 2 * labels + uses
+        labels = 4 * labels + roles
         labels = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
         if labels.max() >= limit:
             return None

@@ -53,6 +53,13 @@ def _emulator_needs_linux(monkeypatch):
         monkeypatch.setattr("tests.emulation.install", lambda *_: pytest.skip(reason))
 
 
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="run at most this many cases of each test")
 

@@ -2,7 +2,6 @@
 
 import doctest
 import inspect
-import sys
 
 import pytest
 
@@ -86,9 +85,6 @@ def test_examples_give_what_they_show(name, tmp_path, monkeypatch):
         raise error.exc_info[1] from error.exc_info[1].__cause__
     except doctest.DocTestFailure as error:
         pytest.fail(f"{error.example.source}shows\n{error.example.want}but gives\n{error.got}")
-    finally:
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            pyplot.close("all")
 
 
 def test_a_poor_docstring_is_caught():

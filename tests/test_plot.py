@@ -2,29 +2,14 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_wine
 
 import gpupca
 from gpupca import PCA, plot
 from tests.optional import da, pd, pyarrow
+from tests.plotting import MODEL, WINE, legend, pyplot
 from tests.reference import cloud
 
-pytest.importorskip("pandas")
-pyplot = pytest.importorskip("matplotlib.pyplot")
-pyplot.switch_backend("Agg")
-WINE = load_wine(as_frame=True)
-MODEL = PCA(scale=True).fit(WINE.data)
 SHARES = np.linalg.eigvalsh(WINE.data.corr())[::-1] / 13
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_scree():

@@ -4,7 +4,7 @@ import datetime
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_iris, load_wine
+from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -13,23 +13,10 @@ from sklearn.preprocessing import StandardScaler
 import gpupca
 from gpupca import PCA, plot
 from tests.optional import dd, pd, pl
+from tests.plotting import MODEL, WINE, legend
 from tests.reference import cloud
 
-pytest.importorskip("pandas")
-pyplot = pytest.importorskip("matplotlib.pyplot")
-pyplot.switch_backend("Agg")
-WINE, IRIS = load_wine(as_frame=True), load_iris(as_frame=True)
-MODEL = PCA(scale=True).fit(WINE.data)
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
+IRIS = load_iris(as_frame=True)
 
 
 def names(ax):

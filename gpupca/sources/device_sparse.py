@@ -8,7 +8,7 @@ import numpy as np
 from gpupca.sources.base import Chunk, working_dtype
 from gpupca.sources.checks import check_shape, chunk_dtype, is_wide_integer, refuse_large_integers
 from gpupca.sources.dense import as_cupy
-from gpupca.sources.sparse import SparseRows, end_within
+from gpupca.sources.sparse import SparseRows, end_within, tidied
 
 CHUNK_VALUES = 1 << 24
 SCAN_VALUES = 1 << 27
@@ -77,10 +77,7 @@ class DeviceSparse(SparseRows):
             indptr = self._array("indptr")[start : stop + 1] - first
             values = data[first:last].astype(self.dtype, copy=False)
             chunk = library.csr_matrix((values, self._array("indices")[first:last], indptr), shape)
-            if not chunk.has_canonical_format:
-                chunk = chunk.copy()  # the arrays are the user's
-                chunk.sum_duplicates()
-            return chunk
+            return tidied(chunk)
         keys, parts = self._row_of_each_value(transposed), []
         for offset in range(0, self.stored, SCAN_VALUES):
             piece = keys[offset : offset + SCAN_VALUES]

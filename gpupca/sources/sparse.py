@@ -45,12 +45,8 @@ class SparseRows(Source):
             return self._rows(left, right, True).T.tocsr()
         return self._rows(top, bottom, False)[:, columns]
 
-    def chunks(self, max_rows: int, transposed: bool = False) -> Iterator[tuple[int, Chunk]]:
-        start = 0
-        while start < self.shape[transposed]:
-            stop = min(start + max_rows, self.chunk_end(start, transposed))
-            yield start, self._rows(start, stop, transposed)
-            start = stop
+    def _chunk(self, span: slice, transposed: bool) -> tuple[int, Chunk]:
+        return span.start, self._rows(span.start, span.stop, transposed)
 
     def sample_rows(self) -> slice:
         return slice(0, min(super().sample_rows().stop, self.chunk_end(0)))
@@ -95,7 +91,7 @@ class SparseSource(SparseRows):
         layout = self._layout(False)
         if not isinstance(layout, Along):
             return super().take(indices, columns)
-        rows = _tidied(self._viewed(layout.take(indices)))
+        rows = tidied(self._viewed(layout.take(indices)))
         return rows if columns == slice(None) else rows[:, columns]
 
     def chunk_end(self, start: int, transposed: bool = False) -> int:
@@ -139,7 +135,7 @@ class SparseSource(SparseRows):
         if isinstance(layout, Along) or max(self.stored, layout.length) > chunk_values():
             return layout
         # One chunk holds it all, so any of its rows can then be viewed.
-        return Along(_tidied(self._viewed(layout.read(0, layout.length))), False, self.dtype)
+        return Along(tidied(self._viewed(layout.read(0, layout.length))), False, self.dtype)
 
     def _rows(self, start: int, stop: int, transposed: bool) -> Chunk:
         key, whole = (transposed, self._tidies), stop - start == self.shape[transposed]
@@ -150,7 +146,7 @@ class SparseSource(SparseRows):
         if self._tidies and place not in self._tidy_places:
             if chunk.has_canonical_format:
                 self._tidy_places.add(place)
-            chunk = _tidied(chunk)
+            chunk = tidied(chunk)
         if whole and self.stored <= chunk_values():
             self._wholes[key] = chunk  # later passes need not check or sort it again
         return chunk
@@ -164,7 +160,7 @@ class SparseSource(SparseRows):
         return csr_view(data, indices, indptr, rows.shape[1])
 
 
-def _tidied(chunk: Chunk) -> Chunk:
+def tidied(chunk: Chunk) -> Chunk:
     if not chunk.has_canonical_format:
         chunk = chunk.copy()  # the arrays may be the user's
         chunk.sum_duplicates()

@@ -199,3 +199,11 @@ def test_too_many_components_are_refused_at_once():
 @pytest.mark.parametrize("options", [{}, {"n_nonzero": 1}])
 def test_estimator_checks(options):
     check_estimator(SparsePCA(**options), on_skip=None)
+
+
+def test_scores_can_be_written_to_out():
+    X = np.random.default_rng(0).standard_normal((60, 8))
+    model, out = SparsePCA(3, alpha=0.5, ridge_alpha=0).fit(X), np.empty((60, 3))
+    assert model.transform(X, out=out) is out
+    want = np.linalg.lstsq(model.components_.T, (X - X.mean(axis=0)).T)[0].T
+    np.testing.assert_allclose(out, want, atol=1e-10)

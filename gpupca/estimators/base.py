@@ -97,6 +97,10 @@ class Estimator(Storable, BaseEstimator):
         check_choice("progress", setting, ("auto", True, False))
         return progress.shown(setting, f"{type(self).__name__}.{action}")
 
+    def _check_flags(self, *names: str) -> None:
+        for name in names:
+            check_choice(name, getattr(self, name), (True, False))
+
     def _require_fitted(self) -> None:
         # scikit-learn's check takes longer than one row's scores, so it only words the error.
         if "_labels" not in self.__dict__:

@@ -9,7 +9,6 @@ from sklearn.utils import Tags
 from gpupca.backends.base import Backend
 from gpupca.estimators.base import Estimator
 from gpupca.estimators.parameters import (
-    check_choice,
     check_enough_rows,
     check_number,
     check_selection,
@@ -141,8 +140,7 @@ class BatchedPCA(TransformerMixin, Estimator, auto_wrap_output_keys=None):
                [18.]])
         """
         check_number("n_components", self.n_components, 1, whole=True, optional=True)
-        for name in ("center", "scale", "whiten"):
-            check_choice(name, getattr(self, name), (True, False))
+        self._check_flags("center", "scale", "whiten")
         stack = Stack(X)
         members, n, d = stack.shape
         check_enough_rows(n)

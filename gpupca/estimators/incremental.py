@@ -16,7 +16,6 @@ from gpupca.backends.work import Work
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.locks import lock_of
 from gpupca.estimators.parameters import (
-    check_choice,
     check_enough_rows,
     check_scale,
     check_selection,
@@ -390,8 +389,7 @@ class IncrementalPCA(LinearProjection):
         check_selection(self._settings.n_components, (moments.count, self.n_features_in_))
 
     def _check_parameters(self, d: int) -> stream.StreamSettings:
-        for name in ("center", "whiten", "sketch"):
-            check_choice(name, getattr(self, name), (True, False))
+        self._check_flags("center", "whiten", "sketch")
         if not (isinstance(self.forget, float | Real) and 0 <= float(self.forget) < 1):
             raise ValueError(f"The 'forget' parameter must be in [0, 1), not {self.forget!r}.")
         size = self.batch_size

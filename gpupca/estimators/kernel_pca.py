@@ -321,8 +321,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if not callable(self.kernel):
             check_choice("kernel", self.kernel, (*NAMED, "precomputed"))
         check_choice("eigen_solver", self.eigen_solver, ("auto", "dense", "arpack", "randomized"))
-        for name in ("fit_inverse_transform", "remove_zero_eig", "copy_X"):
-            check_choice(name, getattr(self, name), (True, False))
+        self._check_flags("fit_inverse_transform", "remove_zero_eig", "copy_X")
         check_number("n_components", self.n_components, 1, whole=True, optional=True)
         check_number("n_landmarks", self.n_landmarks, 2, whole=True, optional=True)
         check_number("gamma", self.gamma, 0, optional=True)

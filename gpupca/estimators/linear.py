@@ -4,26 +4,19 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from gpupca.backends.base import Backend
 from gpupca.backends.cpu import CpuBackend
 from gpupca.backends.memory import require_memory
-from gpupca.estimators import rows
 from gpupca.estimators.export import sklearn_equivalent
-from gpupca.estimators.parameters import check_selection
 from gpupca.estimators.reconstruction import Reconstructing
 from gpupca.estimators.report import VariablesTable, VarianceTable
-from gpupca.linalg.row_job import RowJob
 from gpupca.pca.decomposition import Decomposition
 from gpupca.pca.model import LinearModel, covariance_power
 from gpupca.pca.rows import Likelihoods, Scores, Standardiser
-from gpupca.sources import results
-from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.weights import on_host
 
 
-class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
+class LinearProjection(Reconstructing):
     whiten = False
     _model: LinearModel
     _prefix = "PC"  # of the components' names
@@ -41,31 +34,6 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
     def loadings_(self) -> np.ndarray:
         """Each component times its standard deviation, of shape (n_features_in_, n_components_)."""
         return self.components_.T * np.sqrt(self.explained_variance_)
-
-    def transform(self, X: Any, out: Any = None) -> Any:
-        """Project rows on the components.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features_in_)
-            Rows in any container that `fit` takes.
-        out : array of shape (n_samples, n_components_), default=None
-            A float array, memmap or tensor to write the scores to.
-
-        Returns
-        -------
-        array of shape (n_samples, n_components_)
-            The scores: `out`, or else a NumPy, CuPy, torch or lazy Dask array to match X. They
-            carry the gradient of a tensor that requires one.
-
-        Examples
-        --------
-        >>> from gpupca import PCA
-        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, 12]])
-        array([[10.]])
-        """
-        source = self._source(X)
-        return self._for_output(self._each_row(source, self._scores_job(source), out), X)
 
     def score_samples(self, X: Any) -> Any:
         """Give each row's log-likelihood under probabilistic PCA, leaving out null directions.
@@ -303,19 +271,3 @@ class LinearProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Recons
             axes = model.whitening_axes(self.components_, self.explained_variance_)
         steep = self.whiten and model.steep
         return Scores(self._standardiser(), axes, dtype, model.total_variance, steep)
-
-    def _scores_job(self, source: Source) -> RowJob:
-        return self._scores(self._result_dtype(source)).job()
-
-    def _check_scores_ahead(
-        self, backend: Backend, source: Source, selection: Any, out: Any
-    ) -> None:
-        """Refuse before a long fit what `transform` would refuse after it."""
-        selection, n = check_selection(selection, source.shape), source.shape[0]
-        count = min(source.shape) if selection is None else selection
-        if out is not None:
-            # A rule may yet choose any count, so out's own is taken on trust.
-            width = count if isinstance(count, int) else (1, *getattr(out, "shape", ()))[-1]
-            results.writable(out, (n, width), source)
-        elif isinstance(count, int) and not source.lazy:
-            rows.check_room(backend, source, (n, count), working_dtype(source.dtype))

@@ -238,8 +238,7 @@ class PCA(LinearProjection):
         return isinstance(self.missing, str) and self.missing == "mean"
 
     def _request(self, source: Source, sample_weight: Any) -> Request:
-        for name in ("center", "whiten"):
-            check_choice(name, getattr(self, name), (True, False))
+        self._check_flags("center", "whiten")
         check_choice("missing", self.missing, ("raise", "mean"))
         check_choice("svd_solver", self.svd_solver, SOLVERS)
         scale = check_scale(self.scale, source.shape[1], self._column_names, ("robust", "binomial"))

@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.estimators.linear import LinearProjection
 from gpupca.estimators.parameters import (
-    check_choice,
     check_enough_rows,
     check_number,
     check_selection,
@@ -134,8 +133,7 @@ class ProbabilisticPCA(LinearProjection):
         check_number("n_components", self.n_components, 1, whole=True)
         check_number("tol", self.tol, 0)
         check_number("max_iter", self.max_iter, 1, whole=True)
-        for name in ("scale", "whiten"):
-            check_choice(name, getattr(self, name), (True, False))
+        self._check_flags("scale", "whiten")
         with self._fitting(X) as source:
             count = int(self.n_components)
             check_enough_rows(source.shape[0])

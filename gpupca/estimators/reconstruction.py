@@ -4,10 +4,15 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from gpupca.estimators import export
+from gpupca.backends.base import Backend
+from gpupca.estimators import export, rows
 from gpupca.estimators.base import Estimator
+from gpupca.estimators.parameters import check_selection
+from gpupca.linalg.row_job import RowJob
 from gpupca.pca.rows import Reconstruction, Scores
+from gpupca.sources import results
 from gpupca.sources.base import Source, working_dtype
 from gpupca.sources.weights import on_host
 
@@ -19,10 +24,38 @@ BY_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_va
 BY_COLUMN = ("var_", "feature_names_in_", "_labels", "_fill")
 
 
-class Reconstructing(Estimator):
+class Reconstructing(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     components_: np.ndarray
     mean_: np.ndarray
     _shapes: ClassVar = {"components_": "kd", "mean_": "d"}
+
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """Project rows on the components.
+
+        `SparsePCA`, whose components are not orthogonal, gives the scores that rebuild each row
+        best under the penalty `ridge_alpha`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features_in_)
+            Rows in any container that `fit` takes.
+        out : array of shape (n_samples, n_components_), default=None
+            A float array, memmap or tensor to write the scores to.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The scores: `out`, or else a NumPy, CuPy, torch or lazy Dask array to match X. They
+            carry the gradient of a tensor that requires one.
+
+        Examples
+        --------
+        >>> from gpupca import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, 12]])
+        array([[10.]])
+        """
+        source = self._source(X)
+        return self._for_output(self._each_row(source, self._scores_job(source), out), X)
 
     def inverse_transform(self, X: Any) -> Any:
         """Rebuild rows from their scores.
@@ -99,6 +132,22 @@ class Reconstructing(Estimator):
     def _scores(self, dtype: np.dtype) -> Scores:
         """The linear map of `transform`, for results of `dtype`."""
         raise NotImplementedError
+
+    def _scores_job(self, source: Source) -> RowJob:
+        return self._scores(self._result_dtype(source)).job()
+
+    def _check_scores_ahead(
+        self, backend: Backend, source: Source, selection: Any, out: Any
+    ) -> None:
+        """Refuse before a long fit what `transform` would refuse after it."""
+        selection, n = check_selection(selection, source.shape), source.shape[0]
+        count = min(source.shape) if selection is None else selection
+        if out is not None:
+            # A rule may yet choose any count, so out's own is taken on trust.
+            width = count if isinstance(count, int) else (1, *getattr(out, "shape", ()))[-1]
+            results.writable(out, (n, width), source)
+        elif isinstance(count, int) and not source.lazy:
+            rows.check_room(backend, source, (n, count), working_dtype(source.dtype))
 
     @property
     def _n_features_out(self) -> int:

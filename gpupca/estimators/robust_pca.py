@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpupca.estimators.linear import LinearProjection
-from gpupca.estimators.parameters import check_choice, check_enough_rows, check_number, seed_from
+from gpupca.estimators.parameters import check_enough_rows, check_number, seed_from
 from gpupca.linalg.row_job import RowJob
 from gpupca.pca.rows import Scores
 from gpupca.sources.base import Source
@@ -142,8 +142,7 @@ class RobustPCA(LinearProjection):
         check_number("noise", self.noise, 0, optional=True)
         check_number("tol", self.tol, 1e-14)
         check_number("max_iter", self.max_iter, 1, whole=True)
-        for name in ("center", "scale"):
-            check_choice(name, getattr(self, name), (True, False))
+        self._check_flags("center", "scale")
         pursuit = Pursuit(
             penalty=None if self.alpha is None else float(self.alpha),
             noise=None if self.noise is None else float(self.noise),

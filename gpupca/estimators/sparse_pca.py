@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
@@ -17,7 +16,7 @@ from gpupca.variants.sparse.components import ridge_axes
 from gpupca.variants.sparse.fit import SparseModel, SparseProblem
 
 
-class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
+class SparsePCA(Reconstructing):
     """Find components that each use few features.
 
     Set the sparsity by a penalty, `alpha`, as in scikit-learn, or by a count, `n_nonzero`.
@@ -158,30 +157,6 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructin
             self.mean_, self.n_components_, self.plan_ = found.mean, problem.count, found.plan
             self.error_, self.n_iter_ = found.errors, len(found.errors)
         return self
-
-    def transform(self, X: Any) -> Any:
-        """Give the scores that rebuild each row best, under the penalty `ridge_alpha`.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features_in_)
-            Rows in any container that `fit` takes.
-
-        Returns
-        -------
-        array of shape (n_samples, n_components_)
-            The scores, as a NumPy, CuPy, torch or lazy Dask array to match X.
-
-        Examples
-        --------
-        >>> from gpupca import SparsePCA
-        >>> model = SparsePCA(1, ridge_alpha=0).fit([[0, 0.1], [5, 0], [10, 0.1]])
-        >>> model.transform([[7, 3]])
-        array([[2.]])
-        """
-        source = self._source(X)
-        job = self._scores(self._result_dtype(source)).job()
-        return self._for_output(self._each_row(source, job), X)
 
     def _scores(self, dtype: np.dtype) -> Scores:
         check_number("ridge_alpha", self.ridge_alpha, 0)

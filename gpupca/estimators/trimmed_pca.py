@@ -163,7 +163,7 @@ class TrimmedPCA(LinearProjection):
             if value > 0.5:
                 raise ValueError(f"The {name!r} parameter must be at most 0.5, not {value!r}.")
         check_choice("scale", self.scale, (True, False, "robust"))
-        check_choice("whiten", self.whiten, (True, False))
+        self._check_flags("whiten")
         check_enough_rows(n)
         if self.n_components > min(n - 2, d):
             raise ValueError(

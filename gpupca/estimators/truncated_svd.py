@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from gpupca import progress as progress_bar
 from gpupca.backends import choice
@@ -13,12 +12,12 @@ from gpupca.estimators import rows
 from gpupca.estimators.parameters import check_choice, check_number, seed_from
 from gpupca.estimators.reconstruction import Reconstructing
 from gpupca.pca.rows import Scores
-from gpupca.sources import as_source, results
+from gpupca.sources import as_source
 from gpupca.sources.base import Source, working_dtype
 from gpupca.variants.svd import fit as solver
 
 
-class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstructing):
+class TruncatedSVD(Reconstructing):
     """Reduce dimensions by the leading singular vectors of the data, without centring it.
 
     On term counts or TF-IDF this is latent semantic analysis. It takes scikit-learn's parameters,
@@ -169,41 +168,13 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reconstruc
             setting, dtype = rows.setting_for(self.backend, out), working_dtype(source.dtype)
 
             def fit_and_score(backend: Backend) -> Any:
-                if out is not None:
-                    results.writable(out, (source.shape[0], count), source)
-                elif not source.lazy:
-                    rows.check_room(backend, source, (source.shape[0], count), dtype)
+                self._check_scores_ahead(backend, source, count, out)
                 kept = backend.keep(source)
                 self._fit(backend, kept, count, seed)
                 return rows.compute_on(backend, kept, self._scores(dtype).job(), out, setting)
 
             scores = choice.run(setting, source, partial(solver.svd_seconds, count), fit_and_score)
             return self._for_output(scores, X)
-
-    def transform(self, X: Any, out: Any = None) -> Any:
-        """Project rows on the components.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features_in_)
-            Rows in any container that `fit` takes.
-        out : array of shape (n_samples, n_components_), default=None
-            A float array, memmap or tensor to write the scores to.
-
-        Returns
-        -------
-        array of shape (n_samples, n_components_)
-            ``X @ components_.T``, in `out` or in a NumPy, CuPy, torch or Dask array to match X.
-
-        Examples
-        --------
-        >>> from gpupca import TruncatedSVD
-        >>> TruncatedSVD(1).fit([[3, 4], [6, 8]]).transform([[9, 12]])
-        array([[15.]])
-        """
-        source = self._source(X)
-        job = self._scores(self._result_dtype(source)).job()
-        return self._for_output(self._each_row(source, job, out), X)
 
     def _count(self, source: Source) -> int:
         check_choice("algorithm", self.algorithm, ("randomized", "arpack"))

@@ -12,6 +12,7 @@ FEW_VECTORS = 5
 FEW_VALUES = 24  # likewise for bisection, against finding every value
 LEAST_GAP = 1e-10  # of the norm: among closer values, inverse iteration loses digits
 BLOCK = 64
+PANEL = 8  # columns reduced at a time: LAPACK's usual 32 are slower, by a quarter at order 128
 
 
 def partial_eigh(matrix: np.ndarray, count: int | float) -> tuple[np.ndarray, np.ndarray] | None:
@@ -20,7 +21,7 @@ def partial_eigh(matrix: np.ndarray, count: int | float) -> tuple[np.ndarray, np
     # Near the ends of float64's range these steps need the scaling that a driver would do.
     if not 1e-100 < matrix.diagonal().max() < 1e100:
         return None
-    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix.T, 1, BLOCK * order)
+    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix.T, 1, PANEL * order)
     few = isinstance(count, int) and FEW_VECTORS * count <= order
     found = _by_inverse_iteration(diagonal, beside, int(count)) if few else None
     values, vectors, failed = found or lapack.dstevd(diagonal, beside)

@@ -27,7 +27,8 @@ class JointMoments:
         features = moments_of(backend, samples.source, weights=samples.weights)
         mean = samples.target_mean() if features.weight else samples.targets[0]
         centred = samples.targets_about(mean)
-        data = Centred(samples.source, features.origin, features.offset, None, samples.root_weights)
+        # The targets sum to zero, so the last digits of the features' mean would change nothing.
+        data = Centred(samples.source, features.origin, root_weights=samples.root_weights)
         cross = backend.to_host(backend.transposed_product(data, backend.asarray(centred)))
         with np.errstate(over="ignore"):
             return JointMoments(features, mean, cross, float((centred * centred).sum()))

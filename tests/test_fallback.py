@@ -130,7 +130,7 @@ def test_the_choice_counts_stored_values_float64_and_waiting():
 
 @pytest.mark.usefixtures("sixteen_cores")
 def test_cuda_is_started_only_for_work_that_repays_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "cupy")
+    del sys.modules["cupy"]  # monkeypatch would put it back after the emulator has gone
     monkeypatch.setattr(choice, "_has_cupy", lambda: True)
     monkeypatch.setattr(choice, "_cuda", failing(RuntimeError("started")))
     assert chosen(dense(1_000_000, 1000), Work(per_value=200)) == "cpu"

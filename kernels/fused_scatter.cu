@@ -1,7 +1,7 @@
 // The float16 scatter of up to 128 columns, from one read and with no copy in device memory.
 // A block of threads packs a few runs of rows into shared memory, and its warps multiply them.
 constexpr int THREADS = 256, TILE = 16, WIDEST = THREADS / WARP * TILE;
-constexpr int PARTNERS = WIDEST / TILE / 2 + 1, SLOTS = PARTNERS * 8 * THREADS;
+constexpr int PARTNERS = WIDEST / TILE / 2 + 1;
 // Four rows of one column. The padding keeps a warp's loads in different banks.
 typedef Packet<unsigned short, 4> Quad;
 constexpr int PADDING = 4;
@@ -15,6 +15,7 @@ struct Share {
       : tiles(tiles),
         warp(threadIdx.x / WARP),
         partners(warp < tiles ? (tiles + 1 + (2 * warp < tiles)) / 2 : 0) {}
+  __device__ int slots() const { return (tiles / 2 + 1) * 8 * THREADS; }  // of the whole block
   __device__ int partner(int i) const { return warp + i < tiles ? warp + i : warp + i - tiles; }
   __device__ int row(int e) const { return warp * TILE + threadIdx.x % WARP / 4 + e % 4 / 2 * 8; }
   __device__ int column(int i, int e) const {
@@ -33,7 +34,7 @@ __device__ __forceinline__ void multiply_run(const Quad *left, const Quad *right
                  other.x, other.y);
 }
 
-// Each of `groups` blocks takes batches of `depth` rows in turn, and adds them to its own SLOTS
+// Each of `groups` blocks takes batches of `depth` rows in turn, and adds them to its own slots
 // in `totals`. `pitch` is a multiple of TILE. A batch that does not fit the block's scales is done
 // again with new ones. `peaks` and `moments` are added to as well.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
@@ -97,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
       if (run < runs)
         sums.store<true>(moments, run * groups + blockIdx.x, columns, column, c,
                          inverse(scales[column + c]));
-    double *own = totals + (Index)blockIdx.x * SLOTS + thread;
+    double *own = totals + (Index)blockIdx.x * share.slots() + thread;
 #pragma unroll
     for (int i = 0; i < PARTNERS; i++) {
       if (i >= share.partners) break;
@@ -123,6 +124,7 @@ extern "C" __global__ void gather_slots(const double *__restrict__ totals, Index
   if (i >= share.partners || a >= order || b >= order || (i == 0 && a > b)) return;
   double sum = 0;
 #pragma unroll 8
-  for (Index group = 0; group < groups; group++) sum += totals[group * SLOTS + thread_number()];
+  for (Index at = thread_number(); at < groups * share.slots(); at += share.slots())
+    sum += totals[at];
   matrix[a * order + b] = matrix[b * order + a] = sum;
 }

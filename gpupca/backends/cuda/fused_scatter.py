@@ -14,7 +14,7 @@ from gpupca.backends.cuda.scatter import half_depth, half_rounding
 from gpupca.sources.centred import Centred
 
 TILE, WIDEST, BLOCKS = 16, 128, 2  # as in the kernel, whose bounds give BLOCKS a multiprocessor
-SLOTS = 40 * BLOCK_THREADS
+STATE_SHARE = 8  # the blocks' totals take at most this part of the buffers
 
 
 def fused_scatter(device: Device, data: Centred, truncation: float, seed: int = 0) -> Scatter:
@@ -22,11 +22,11 @@ def fused_scatter(device: Device, data: Centred, truncation: float, seed: int = 
     (length, order), xp = data.shape, device.xp
     centring, pitch = Centring(device, data, FLOAT32), round_up(order, TILE)
     depth = half_depth(order, truncation)
-    runs = BLOCK_THREADS * PACKET // pitch
+    runs, slots = BLOCK_THREADS * PACKET // pitch, (pitch // TILE // 2 + 1) * 8 * BLOCK_THREADS
     resident = min(BLOCKS * device.multiprocessors, device.resident_threads // BLOCK_THREADS)
-    room = device.buffer_bytes() // (8 * (SLOTS + 2 * runs * order))
+    room = device.buffer_bytes() // STATE_SHARE // (8 * (slots + 2 * runs * order))
     groups = max(1, min(resident, room, -(-length // depth)))
-    totals, peaks = xp.zeros((groups, SLOTS)), xp.zeros(pitch, np.uint32)
+    totals, peaks = xp.zeros((groups, slots)), xp.zeros(pitch, np.uint32)
     moments = xp.zeros((groups * runs, 2, order))
 
     gather = replace(centring.program, file="fused_scatter.cu")
@@ -42,6 +42,6 @@ def fused_scatter(device: Device, data: Centred, truncation: float, seed: int = 
 
     run_pass(device, data, add, 0)
     matrix = xp.empty((order, order))
-    gather.launch(device, "gather_slots", SLOTS, totals, groups, order, matrix)
+    gather.launch(device, "gather_slots", slots, totals, groups, order, matrix)
     sums, squares = centring.totals(moments)
     return Scatter(matrix, sums, squares, half_rounding(squares, peaks, truncation * depth))

@@ -56,24 +56,31 @@ def find_conditioning(sample: np.ndarray) -> Conditioning | None:
     """None unless a few columns explain most of the variance of the `sample` rows."""
     if sample.shape[1] < NARROWEST:
         return None
-    rest = sample - sample.mean(axis=0, dtype=FLOAT64)
-    sizes = np.einsum("ij,ij->j", rest, rest)
+    centred = sample.astype(FLOAT64)
+    centred -= centred.mean(axis=0)
+    sizes = np.einsum("ij,ij->j", centred, centred)
     total, pivots, slopes = sizes.sum(), [], np.zeros((0, len(sizes)))
-    for _ in range(PIVOTS):
+    basis = np.zeros((PIVOTS, len(sample)))
+
+    def unexplained(scores: np.ndarray) -> np.ndarray:
+        return scores - basis @ scores @ basis
+
+    for step in range(PIVOTS):
         # The column that best follows the leading component of what is left.
-        scores = rest[:, sizes.argmax()]
+        scores = unexplained(centred[:, sizes.argmax()])
         for _ in range(POWER_STEPS):
-            scores = rest @ (scores @ rest / np.linalg.norm(scores) / total)
+            scores = unexplained(centred @ (scores @ centred / np.linalg.norm(scores) / total))
         usable = sizes > 1e-12 * total
         if not usable.any():
             return None
-        pivot = int(np.where(usable, np.square(scores @ rest) / sizes, -1).argmax())
+        pivot = int(np.where(usable, np.square(scores @ centred) / sizes, -1).argmax())
         pivots.append(pivot)
-        slope = rest[:, pivot] @ rest / sizes[pivot]
-        rest -= np.outer(rest[:, pivot], slope)
+        column = unexplained(centred[:, pivot])
+        basis[step] = column / np.linalg.norm(column)
+        shares = basis[step] @ centred
+        slope, sizes = shares / shares[pivot], sizes - shares**2
         slope[pivots] = 0
         slopes = np.concatenate([slopes - np.outer(slopes[:, pivot], slope), slope[None]])
-        sizes = np.einsum("ij,ij->j", rest, rest)
     if not (LEAST_GAIN * sizes.sum() < total and np.abs(slopes).max() < 1e6):
         return None
     return Conditioning(np.array(pivots), slopes.astype(FLOAT32))

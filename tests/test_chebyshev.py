@@ -1,10 +1,14 @@
 """The filtered search for leading eigenpairs. It may give up, but must never answer wrongly."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from gpupca.backends.cpu import CpuBackend
+from gpupca.backends.cuda import CudaBackend
 from gpupca.linalg.chebyshev import filtered_eigenpairs
+from gpupca.linalg.eigen import leading_eigenpairs
 from gpupca.linalg.promise import DOUBLE, SINGLE
 from tests.test_krylov import assert_leading, clustered
 
@@ -57,3 +61,17 @@ def test_null_directions_are_orthonormal_too(rank):
 
 def test_it_gives_up_on_a_spectrum_that_lapack_solves_sooner():
     assert search(np.linspace(1, 0.99, 400), 20, DOUBLE, patience=20) is None
+
+
+def test_a_gpu_filters_and_a_cpu_does_not(backend, monkeypatch):
+    """On a CPU the filter's rounds cost more than Lanczos or LAPACK does."""
+    calls = Mock(wraps=filtered_eigenpairs)
+    monkeypatch.setattr("gpupca.linalg.eigen.filtered_eigenpairs", calls)
+    values, processor = (
+        1 / np.arange(1, 513),
+        CudaBackend() if backend == "cuda" else CpuBackend(16),
+    )
+    with processor.activate():
+        pairs = leading_eigenpairs(processor, processor.asarray(np.diag(values)), 10, SINGLE)
+    np.testing.assert_allclose(pairs.values[:10], values[:10], rtol=1e-4)
+    assert calls.called == (backend == "cuda")

@@ -49,7 +49,8 @@ class Hardware:
     eigh_rate: float  # a full eigendecomposition takes order³ / eigh_rate ...
     eigh_latency: float  # ... + order * eigh_latency seconds
     step_latency: float  # the fixed seconds of one Krylov step
-    step_reads: float = 2.0  # what such a step spends on memory, in reads of the data
+    round_latency: float = float("inf")  # likewise of a filter's round, where filtering can pay
+    step_reads: float = 2.0  # what a Krylov step spends on memory, in reads of the data
     partial_eigh: float = 1.0  # the time for a few eigenvectors, as a ratio to that for all
     compiled_cells: int = 0  # the least input for which 16-bit and sparse kernels are on offer
     largest_eigh: int = 1 << 30  # the largest order that `eigh` can factorise

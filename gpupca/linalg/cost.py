@@ -21,7 +21,6 @@ RITZ_PROBLEMS = 2  # all of a search's take as long as this many of the size of 
 WORKING_BLOCKS = 6  # alive in a step, beside the basis
 SMALLEST_KRYLOV_ORDER = 384  # for a matrix that is already formed
 FILTER_PRODUCTS, FILTER_ROUNDS = 11, 5  # of a filtered search, for eigenvalues 1/i
-ROUNDS_A_STEP = 3  # of such a search, whose waits take as long as a Krylov step's
 EIGH_COPIES = 4  # the matrix, and LAPACK's copy and workspace
 # What one stored value costs in Bᵀ(Bv), as bytes from memory. The cache saves the rest.
 SPARSE_PRODUCT_BYTES = 3.2
@@ -126,8 +125,7 @@ def eigh_seconds(hardware: Hardware, order: int, count: int | None = None) -> fl
 def filter_cost(hardware: Hardware, order: int, count: int, promise: Promise) -> KrylovCost:
     """`filtered_eigenpairs`, of which a step is one product."""
     width, product = subspace_width(count), matrix_product(hardware, order)
-    step = product.fixed + width * product.per_vector
-    step += hardware.step_latency / ROUNDS_A_STEP / ROUND_PRODUCTS
+    step = product.fixed + width * product.per_vector + hardware.round_latency / ROUND_PRODUCTS
     seconds = (FILTER_PRODUCTS + FILTER_ROUNDS * ROUND_PRODUCTS) * step * _longer(promise)
     seconds += eigh_seconds(hardware, width) if 2 * width < order else math.inf
     return KrylovCost(width, step, seconds, 8 * order * width * WORKING_BLOCKS)

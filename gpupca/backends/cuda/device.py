@@ -90,6 +90,7 @@ class Device:
             eigh_rate=min(self._read_rate / 3, rates["float64"] / 4),
             eigh_latency=1.1e-5,
             step_latency=1e-3,
+            round_latency=3e-4,
             reduced_step_reads=1.0 if "float16" in rates else None,
             largest_eigh=LARGEST_EIGH,
         )

@@ -131,13 +131,20 @@ def filter_cost(hardware: Hardware, order: int, count: int, promise: Promise) ->
     return KrylovCost(width, step, seconds, 8 * order * width * WORKING_BLOCKS)
 
 
+def search_costs(
+    hardware: Hardware, order: int, count: int, promise: Promise
+) -> tuple[KrylovCost, KrylovCost]:
+    """Of Lanczos and of the filter, on a formed matrix."""
+    lanczos = krylov_cost(hardware, order, count, promise, matrix_product(hardware, order))
+    return lanczos, filter_cost(hardware, order, count, promise)
+
+
 def eigen_seconds(hardware: Hardware, order: int, count: int | None, promise: Promise) -> float:
     """`leading_eigenpairs` of a formed matrix: the quickest of `Backend.eigh` and the searches."""
     direct = eigh_seconds(hardware, order, count)
     if count is None or order < SMALLEST_KRYLOV_ORDER:
         return direct
-    search = krylov_cost(hardware, order, count, promise, matrix_product(hardware, order))
-    return min(direct, search.seconds, filter_cost(hardware, order, count, promise).seconds)
+    return min(direct, *(one.seconds for one in search_costs(hardware, order, count, promise)))
 
 
 def _longer(promise: Promise) -> float:

@@ -32,8 +32,7 @@ def _searched(backend: Backend, matrix: Array, count: int, promise: Promise) -> 
     """None where LAPACK would be quicker, which may show only during the search."""
     order, hardware = len(matrix), backend.hardware()
     direct = cost.eigh_seconds(hardware, order, count)
-    krylov = cost.krylov_cost(hardware, order, count, promise, cost.matrix_product(hardware, order))
-    filtered = cost.filter_cost(hardware, order, count, promise)
+    krylov, filtered = cost.search_costs(hardware, order, count, promise)
     search = min(krylov, filtered, key=lambda one: one.seconds)
     if search.seconds >= direct:
         return None

@@ -30,11 +30,8 @@ REACH, DEPTH = 16.0, 1024
 
 def score_bytes(axes: Array) -> int:
     """What the parts of one row's scores take."""
-    return (
-        axes.itemsize
-        // 4
-        * partial_bytes(len(axes), axes[0].size, SCORE_DEPTH if axes.dtype == FLOAT32 else DEPTH)
-    )
+    depth = SCORE_DEPTH if axes.dtype == FLOAT32 else DEPTH
+    return axes.itemsize // 4 * partial_bytes(len(axes), axes[0].size, depth)
 
 
 def scores_of(device: Device, block: Array, axes: Array) -> Array:
